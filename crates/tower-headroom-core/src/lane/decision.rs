@@ -91,6 +91,7 @@ impl Lane {
         account: Option<Barrier>,
         outer_slot: bool,
     ) -> Decision {
+        self.now = now;
         let stalled_at = self.last_success.max(who.arrived) + LONGEST_STALL;
         let gives_up_at = who.deadline.unwrap_or(stalled_at);
         let moves_on_at = who

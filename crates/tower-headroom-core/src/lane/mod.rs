@@ -22,6 +22,8 @@ pub struct Lane {
     ceiling: Option<Ceiling>,
     in_flight: usize,
     sent: u64,
+    /// The latest moment that the lane has been told of.
+    now: Seconds,
     last_success: Seconds,
     /// How long a slot is usually held.
     slot_time: Seconds,
@@ -129,6 +131,7 @@ impl Lane {
         others_wait: bool,
         random: impl Fn() -> f64,
     ) -> Advice {
+        self.now = now;
         let mut hint = verdict.hint();
         if let (Some(pace), Some(receipt)) = (&mut self.pace, &ticket.receipt) {
             pace.observe(now, receipt, verdict);
@@ -145,6 +148,7 @@ impl Lane {
                 account.take_if(|closed| ticket.sent.probe && closed.is_lifted_by(ticket.sent.at));
                 if let Some(ceiling) = ceiling {
                     ceiling.succeed(
+                        now,
                         ticket.sent.number,
                         self.sent,
                         self.last_full >= Some(ticket.sent.at),
@@ -152,8 +156,12 @@ impl Lane {
                 }
             }
             (Kind::RateLimited, Some(ceiling)) if verdict.limit == Some(Limit::Concurrency) => {
-                tested_limit |=
-                    ceiling.cut(ticket.sent.number, self.sent, (ticket.beside, others_now));
+                tested_limit |= ceiling.cut(
+                    now,
+                    ticket.sent.number,
+                    self.sent,
+                    (ticket.beside, others_now),
+                );
             }
             (Kind::Billing, _) if !verdict.model_only => {
                 Barrier::new(Block::Billing, now, verdict.wait, None, random()).raise(account, now);
@@ -168,7 +176,7 @@ impl Lane {
         if let Some(pace) = &mut self.pace
             && down
         {
-            pace.note_outage(now, self.health.has_just_recovered(now));
+            pace.note_breaker(now, self.health.has_just_recovered(now));
         }
         let probe = match verdict.kind.is_outage() {
             true => ticket.sent.probe && down,
@@ -202,7 +210,7 @@ impl Lane {
 
     /// The most calls that may be in flight now.
     pub fn ceiling(&self) -> Option<usize> {
-        self.ceiling.as_ref().map(Ceiling::get)
+        self.ceiling.as_ref().map(|ceiling| ceiling.get(self.now))
     }
 
     fn in_flight_everywhere(&self) -> usize {

@@ -266,10 +266,10 @@ impl Lane {
         for heard in &reply.news {
             match (heard.news, &mut self.ceiling, &mut self.pace) {
                 (News::Ceiling(calls), Some(ceiling), _)
-                    if sharing.ceiling == Some(ceiling.get()) =>
+                    if sharing.ceiling == Some(ceiling.get(now)) =>
                 {
-                    ceiling.adopt(calls);
-                    sharing.ceiling = Some(ceiling.get());
+                    ceiling.adopt(now, calls);
+                    sharing.ceiling = Some(ceiling.get(now));
                 }
                 (_, _, Some(pace)) => pace.hear(now, heard, self.in_flight),
                 _ => {}

@@ -128,10 +128,22 @@ impl Pace {
                 .iter_mut()
                 .for_each(|meter| meter.advance(now, &self.ledger));
         }
+        let typical = Demand {
+            load: self.ledger.typical(),
+            ahead: Load::default(),
+            may_use_reserve: false,
+        };
+        let learned = self
+            .meters()
+            .map(|m| m.ready_at(now, &typical, &self.ledger));
+        let learned = learned.fold(now, f64::max);
+        if let Some(blind) = self.blind.as_mut().filter(|_| learned > now) {
+            blind.excuse_until(learned);
+        }
     }
 
     /// When the quota will have room for `demand`.
-    pub(crate) fn room_at(&mut self, now: Seconds, demand: Demand) -> Seconds {
+    pub(crate) fn room_at(&self, now: Seconds, demand: Demand) -> Seconds {
         let Demand {
             load,
             ahead,
@@ -141,12 +153,6 @@ impl Pace {
 
         let learned = self.meters().map(|m| m.ready_at(now, &demand, ledger));
         let learned = learned.fold(now, f64::max);
-        if let Some(blind) = &mut self.blind
-            && learned > now
-            && ahead.calls == 0.0
-        {
-            blind.excuse_until(learned);
-        }
         let blind = self
             .blind
             .iter()
@@ -295,5 +301,42 @@ impl Pace {
 
     fn meters(&self) -> impl Iterator<Item = &Meter> {
         self.meters.iter().flatten().map(Box::as_ref)
+    }
+}
+
+#[allow(dead_code, reason = "the lanes do not call these yet")]
+impl Pace {
+    /// What `load` is thought to cost in `unit`.
+    pub(crate) fn price(&self, unit: Unit, load: Load) -> f64 {
+        self.ledger.price(unit, load)
+    }
+
+    /// Whether the provider has confirmed the limit that now binds.
+    pub(crate) fn is_confirmed(&self, _now: Seconds) -> bool {
+        self.blind.is_some() || self.meters().next().is_some()
+    }
+
+    /// A cap on calls in flight that was learned from refusals that did not name it.
+    pub(crate) fn slots(&self, _now: Seconds) -> Option<usize> {
+        None
+    }
+
+    /// The share of the tightest known limit that is left, or 1 if none is known.
+    pub(crate) fn headroom(&self, now: Seconds) -> f64 {
+        let share = |level: Level| Some(level.remaining as f64 / level.limit?.max(1) as f64);
+        self.levels(now).filter_map(share).fold(1.0, f64::min)
+    }
+
+    /// Takes the place of [`observe`](Self::observe) when the answer says nothing of the limit.
+    pub(crate) fn dismiss(&mut self, now: Seconds, receipt: &Receipt) {
+        self.observe(now, receipt, &Verdict::new(Kind::Rejected));
+    }
+
+    /// Notes that a call no longer holds a slot.
+    pub(crate) fn release(&mut self, _now: Seconds, _receipt: &Receipt) {}
+
+    /// The provider is down, so its overloads teach no limit.
+    pub(crate) fn note_outage(&mut self, now: Seconds) {
+        self.note_breaker(now, false);
     }
 }

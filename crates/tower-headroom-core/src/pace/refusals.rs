@@ -48,7 +48,7 @@ impl Pace {
 
     /// The breaker is open. An outage that is back as soon as the queue moves is our own doing,
     /// unless headers say that we are within the limits.
-    pub(crate) fn note_outage(&mut self, now: Seconds, is_relapse: bool) {
+    pub(crate) fn note_breaker(&mut self, now: Seconds, is_relapse: bool) {
         self.overloads_at_limit |= is_relapse && self.meters.iter().all(Option::is_none);
         if let Some(blind) = &mut self.blind
             && self.overloads_at_limit
