@@ -1,7 +1,7 @@
 use http::HeaderMap;
 
 use super::*;
-use crate::{endpoint::Endpoint, key::Key};
+use crate::bulk::{endpoint::Endpoint, key::Key};
 
 #[test]
 fn an_entry_goes_under_a_base_or_beside_a_full_endpoint() {

@@ -1,4 +1,4 @@
-//! The HTTPS client that the `gateway` and `bulk` examples share.
+//! The HTTPS client that `serve` and `bulk` share.
 
 use std::time::Duration;
 
@@ -14,11 +14,11 @@ use tower_headroom::Body;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A hyper client for `http` and `https` URLs.
-pub type HttpsClient = Client<HttpsConnector<HttpConnector>, Body>;
+pub(crate) type HttpsClient = Client<HttpsConnector<HttpConnector>, Body>;
 
 /// Builds the client. It loads the system's CA certificates only if it `needs_tls`, so that a
 /// plain HTTP server can be reached from a system that has none.
-pub fn https_client(needs_tls: bool) -> Result<HttpsClient, BoxError> {
+pub(crate) fn https_client(needs_tls: bool) -> Result<HttpsClient, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -13,7 +13,7 @@ use http::Uri;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::{endpoint::Endpoint, record::Digest};
+use super::{endpoint::Endpoint, record::Digest};
 
 /// The stack's replay limit: a longer request could not be retried.
 pub(crate) const MAX_LINE: usize = 64 << 20;

@@ -11,14 +11,14 @@ use std::{
     time::Duration,
 };
 
-use headroom_examples::{HttpsClient, https_client};
+use crate::connector::{HttpsClient, https_client};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::{BodyExt, Limited};
 use tokio::{sync::watch, time};
 use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 use tower_headroom::{Body, Headroom, HeadroomLayer, Kind, Report};
 
-use crate::{
+use super::{
     halt::{Halt, Reason},
     input::{Job, Label},
     key::Key,

@@ -1,4 +1,4 @@
-//! A simulated provider on a local port, for trying and timing `bulk` without a key.
+//! A simulated provider on a local port, for trying and timing `headroom` without a key.
 
 use std::{io, num::NonZeroU32, time::Duration};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, io};
 
-use crate::{
+use super::{
     input::Input,
     output::Output,
     progress::say,

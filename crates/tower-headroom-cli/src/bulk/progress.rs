@@ -9,7 +9,7 @@ use std::{
 use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressState, ProgressStyle};
 use tokio::time;
 
-use crate::{
+use super::{
     Exit,
     halt::Reason,
     record::{Record, Status},

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tower::BoxError;
 
-use crate::{
+use super::{
     Args,
     client::Client,
     endpoint::Endpoint,

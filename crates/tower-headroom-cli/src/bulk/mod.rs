@@ -1,7 +1,7 @@
 //! Sends every line of a file to a rate-limited API, as fast as its quota allows.
 //!
 //! ```sh
-//! OPENAI_API_KEY=... cargo run --release --example bulk -- \
+//! OPENAI_API_KEY=... headroom bulk \
 //!     --url https://api.openai.com/v1 --input requests.jsonl --output results.jsonl
 //! ```
 //!
@@ -29,11 +29,11 @@ use std::{
 
 use clap::Parser;
 
-use crate::halt::{Halt, Reason};
+use self::halt::{Halt, Reason};
 
 /// How the program ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
+pub(crate) enum Exit {
     Done = 0,
     SomeFailed = 1,
     Error = 2,
@@ -54,7 +54,7 @@ ANTHROPIC_API_KEY, AZURE_OPENAI_API_KEY, GEMINI_API_KEY or GOOGLE_API_KEY.
 Exit codes: 0 every line succeeded, 1 some lines failed for good, 2 an unusable argument or file,
 3 lines are left for the next run, 130 interrupted."
 )]
-struct Args {
+pub(crate) struct Args {
     /// A full endpoint, or a base such as https://api.openai.com/v1.
     #[arg(long)]
     url: String,
@@ -73,8 +73,8 @@ struct Args {
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
-    let (args, halt) = (Args::parse(), Halt::default());
+pub(crate) async fn command(args: Args) -> ExitCode {
+    let halt = Halt::default();
     tokio::spawn(halt_on_signal(halt.clone()));
     let exit = match run::run(args, |name| env::var(name).ok(), halt).await {
         Ok(summary) => {

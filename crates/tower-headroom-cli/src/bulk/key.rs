@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderValue, Uri, header::AUTHORIZATION};
 
-use crate::endpoint::MESSAGES;
+use super::endpoint::MESSAGES;
 
 /// Goes to whatever `--url` names, and comes before a vendor's variable.
 const ANY_HOST: &str = "BULK_API_KEY";

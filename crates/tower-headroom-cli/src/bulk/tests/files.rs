@@ -1,5 +1,5 @@
 use super::*;
-use crate::{input::MAX_LINE, output::Output};
+use crate::bulk::{input::MAX_LINE, output::Output};
 
 /// Stored results must stay readable: never edit this pair.
 const PINNED_INPUT: &str = include_str!("requests.jsonl");

@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::*;
-use crate::halt::Reason;
+use crate::bulk::halt::Reason;
 
 #[tokio::test]
 async fn a_run_stops_for_what_would_fail_every_line_and_goes_on_later() {

@@ -1,7 +1,7 @@
 //! Says what a response means and what to do about it.
 //!
 //! ```sh
-//! curl -si https://api.openai.com/v1/… | cargo run -q --example explain
+//! curl -si https://api.openai.com/v1/… | headroom explain
 //! ```
 
 mod paste;
@@ -23,15 +23,15 @@ use tower_headroom::{Body, Kind, RateLimitClassifyLayer, Report, Verdict};
 
 /// Reads one response from standard input, as `curl -i` prints it, and says what it means.
 #[derive(Parser)]
-struct Options {
+pub(crate) struct Options {
     /// Print one line of JSON instead of words
     #[arg(long)]
     json: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    match run(Options::parse()).await {
+pub(crate) async fn command(options: Options) -> ExitCode {
+    match run(options).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("explain: {error}");

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tower_headroom_test::{Call, Mock, Reply, Server, serve};
 
-use crate::{Args, Exit, halt::Halt, progress::Summary, run::run};
+use crate::bulk::{Args, Exit, halt::Halt, progress::Summary, run::run};
 
 const ONE_AT_A_TIME: &[&str] = &["--max-concurrency", "1"];
 

@@ -11,7 +11,7 @@ use std::{
 use same_file::{Handle, is_same_file};
 use tempfile::NamedTempFile;
 
-use crate::record::{OPENING, Record};
+use super::record::{OPENING, Record};
 
 const BUSY: &str = "another run is writing to this file";
 /// A run that was just killed keeps its lock until its connections have been closed.

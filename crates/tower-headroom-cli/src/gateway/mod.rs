@@ -1,7 +1,7 @@
 //! A pass-through proxy that gives any program the whole stack.
 //!
 //! ```sh
-//! cargo run --release --example gateway -- --upstream https://api.openai.com
+//! headroom serve --upstream https://api.openai.com
 //! ```
 //!
 //! Point a client's base URL at it. The header `x-workload: interactive` marks a request that a
@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use crate::connector::{HttpsClient, https_client};
 use axum::{
     Router,
     extract::{Request, State},
@@ -23,7 +24,6 @@ use axum::{
     serve::ListenerExt,
 };
 use clap::Parser;
-use headroom_examples::{HttpsClient, https_client};
 use http::{HeaderMap, StatusCode, Uri, Version, header};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde_json::json;
@@ -64,7 +64,7 @@ const HOP_BY_HOP: [&str; 8] = [
 
 /// Forwards requests to a rate-limited API, at the pace that it allows.
 #[derive(Parser)]
-struct Args {
+pub(crate) struct Args {
     /// Where to listen.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
@@ -121,9 +121,9 @@ struct Proxy {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), BoxError> {
-    let args = Args::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,gateway=info".into());
+pub(crate) async fn command(args: Args) -> Result<(), BoxError> {
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,tower_headroom_cli=info".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

@@ -1,0 +1,5 @@
+//! The `headroom` program.
+
+fn main() -> std::process::ExitCode {
+    tower_headroom_cli::main()
+}
