@@ -8,7 +8,7 @@ use tower::BoxError;
 use tower_service::Service;
 
 use crate::{
-    Body, Report,
+    Body, Redirected, Report,
     call::{Call, Failure, Outcome},
     classify::Reader,
     stage::Next,
@@ -90,7 +90,8 @@ impl<S: HttpService> Next for Inner<S> {
             Ok(response) if Report::of(response).is_none() => {
                 let mut report = Report::new(reader.read(response).await);
                 report.model = call.model().map(Into::into);
-                if report.verdict.maybe_processed {
+                let redirected = response.extensions().get::<Redirected>().is_some();
+                if report.verdict.maybe_processed || redirected {
                     call.state.maybe_processed = true;
                     call.state.unanswered += u32::from(is_timeout(response.status()));
                 }

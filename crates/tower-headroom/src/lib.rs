@@ -121,5 +121,5 @@ pub use self::{
     report::{Report, Stop},
     retry::{RetryAfterBackoff, RetryAfterBackoffLayer},
     service::ResponseFuture,
-    transport::Fault,
+    transport::{Fault, Redirected},
 };

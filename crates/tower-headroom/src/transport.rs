@@ -16,6 +16,13 @@ pub enum Fault {
     Fatal,
 }
 
+/// A response extension that says that the client followed a redirect.
+///
+/// The first server may have processed the request, so a failure with this marker is no proof that
+/// the request can be sent again. The reqwest adapters set it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Redirected;
+
 /// Recognises the errors of known clients.
 ///
 /// It does not search an error's sources: one that wraps a connect error may come from a client
@@ -48,7 +55,7 @@ pub(crate) fn downcast<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
 }
 
 /// Looks at `error` as an `E`, itself or inside a `BoxError`.
-pub(crate) fn downcast_plain<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
+fn downcast_plain<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
     error
         .downcast_ref()
         .or_else(|| error.downcast_ref::<BoxError>()?.downcast_ref())

@@ -26,42 +26,6 @@ pub(crate) fn counting_errors() -> (HeadroomLayer, impl Fn() -> usize) {
     (layer().classify(classify), move || errors.load(Relaxed))
 }
 
-/// The adapter over its own client, or over `http`.
-fn client(http: Option<reqwest::Client>, layer: HeadroomLayer) -> Client {
-    match http {
-        Some(http) => Client::with_client(http, layer),
-        None => Client::new(layer),
-    }
-}
-
-#[tokio::test]
-async fn a_refused_post_is_resent_only_where_no_redirect_can_have_come_first() {
-    let (_socket, closed) = closed_port();
-    for (http, attempts) in [
-        (None, ATTEMPTS),
-        (Some(without_redirects()), ATTEMPTS),
-        (Some(reqwest::Client::new()), 1),
-    ] {
-        let (layer, errors) = counting_errors();
-        let request = client(http, layer).post(closed.clone() + JOBS);
-        assert!(request.body("work").send().await.unwrap_err().is_connect());
-        assert_eq!(errors(), attempts);
-    }
-}
-
-#[tokio::test]
-async fn a_post_redirected_to_a_closed_port_is_not_repeated() {
-    let (_socket, closed) = closed_port();
-    for status in [303, 307] {
-        for http in [None, Some(reqwest::Client::new())] {
-            let (mock, server) = start([Reply::new(status).header("location", &closed)]).await;
-            let request = client(http, layer()).post(url(&server, JOBS));
-            assert!(request.body("work").send().await.unwrap_err().is_connect());
-            assert_eq!(mock.calls().len(), 1);
-        }
-    }
-}
-
 #[tokio::test]
 async fn a_redirect_loop_is_not_retried() {
     let (mock, server) = start(vec![Reply::new(302).header("location", "/"); 100]).await;

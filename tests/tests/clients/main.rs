@@ -3,6 +3,9 @@
 #[cfg(feature = "async-openai")]
 mod async_openai;
 mod faults;
+mod in_memory;
+mod origins;
+mod redirects;
 mod reqwest;
 #[cfg(feature = "reqwest-middleware")]
 mod reqwest_middleware;

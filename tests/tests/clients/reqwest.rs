@@ -157,18 +157,3 @@ async fn extensions_reach_any_stack_of_layers() {
     assert_eq!(response.unwrap().status(), 200);
     assert_eq!(mock.calls().len(), 2);
 }
-
-#[tokio::test]
-async fn a_fallback_origin_gets_none_of_the_clients_default_keys() {
-    let (primary, first) = start([busy_for_long()]).await;
-    let (spare, second) = start([]).await;
-    let client = Client::with_client(with_default_key(), falling_back_to(&second));
-
-    let request = client.post(url(&first, CHAT)).json(&prompt());
-    let response = request.workload(Workload::Interactive).send().await;
-
-    assert_eq!(response.unwrap().url().as_str(), url(&second, CHAT));
-    assert_eq!(primary.calls()[0].headers["x-api-key"], "primary");
-    assert_eq!(spare.calls()[0].headers["x-api-key"], "");
-    assert_eq!(spare.calls()[0].headers["authorization"], "Bearer spare");
-}

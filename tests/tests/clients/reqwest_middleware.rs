@@ -9,7 +9,7 @@ use tower_headroom::{
 };
 use tower_headroom_test::Reply;
 
-use crate::{faults::counting_errors, support::*};
+use crate::support::*;
 
 fn client(http: reqwest::Client, layer: HeadroomLayer) -> ClientWithMiddleware {
     ClientBuilder::new(http).with_headroom(layer).build()
@@ -100,29 +100,4 @@ async fn workload_and_deadline_come_from_extensions() {
     let request = post(url(&server, CHAT)).with_extension(Deadline(Duration::from_secs(5)));
     let response = request.send().await.unwrap();
     assert_eq!(report(&response).stop(), Some(Stop::Deadline));
-}
-
-#[tokio::test]
-async fn a_connect_error_is_trusted_only_without_redirects() {
-    let (_socket, closed) = closed_port();
-    let (mock, server) = start([Reply::new(303).header("location", &closed)]).await;
-    let error = post(url(&server, JOBS)).send().await.unwrap_err();
-    assert!(error.is_connect());
-    assert_eq!(mock.calls().len(), 1);
-
-    let (layer, errors) = counting_errors();
-    let request = client(without_redirects(), layer).post(closed + JOBS);
-    assert!(request.send().await.unwrap_err().is_connect());
-    assert_eq!(errors(), ATTEMPTS);
-}
-
-#[tokio::test]
-async fn a_fallback_origin_gets_none_of_the_clients_default_keys() {
-    let (_, first) = start([busy_for_long()]).await;
-    let (spare, second) = start([]).await;
-    let request = client(with_default_key(), falling_back_to(&second)).post(url(&first, CHAT));
-
-    let request = request.with_extension(Workload::Interactive);
-    assert_eq!(request.json(&prompt()).send().await.unwrap().status(), 200);
-    assert_eq!(spare.calls()[0].headers["x-api-key"], "");
 }

@@ -2,10 +2,15 @@ use std::{net::Ipv4Addr, num::NonZero, time::Duration};
 
 use http::{HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
+#[cfg(feature = "reqwest-middleware")]
+use reqwest_middleware::ClientBuilder;
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
+#[cfg(feature = "reqwest-middleware")]
+use tower_headroom::reqwest_middleware::ClientBuilderExt;
 use tower_headroom::{
     HeadroomLayer, ModelFallbackLayer, Origin, Report, RetryAfterBackoffLayer, Target, Workload,
+    reqwest::{Client, Transport},
 };
 use tower_headroom_test::{Mock, Reply, Server, serve};
 
@@ -55,11 +60,81 @@ pub(crate) fn without_redirects() -> reqwest::Client {
 }
 
 pub(crate) fn with_default_key() -> reqwest::Client {
+    default_keys().build().unwrap()
+}
+
+fn default_keys() -> reqwest::ClientBuilder {
     let mut headers = HeaderMap::new();
     headers.insert("x-api-key", HeaderValue::from_static("primary"));
     headers.insert("authorization", HeaderValue::from_static("primary"));
-    let builder = reqwest::Client::builder().default_headers(headers);
-    builder.build().unwrap()
+    headers.insert("x-unusual", HeaderValue::from_static("primary"));
+    headers.insert("user-agent", HeaderValue::from_static("primary"));
+    reqwest::Client::builder().default_headers(headers)
+}
+
+/// A client from either adapter.
+pub(crate) enum AnyClient {
+    Reqwest(Client),
+    #[cfg(feature = "reqwest-middleware")]
+    Middleware(reqwest_middleware::ClientWithMiddleware),
+}
+
+impl AnyClient {
+    /// Each adapter over `http`, told nothing about it.
+    pub(crate) fn all_over(http: reqwest::Client, layer: impl Fn() -> HeadroomLayer) -> Vec<Self> {
+        vec![
+            Self::Reqwest(Client::with_client(http.clone(), layer())),
+            #[cfg(feature = "reqwest-middleware")]
+            Self::Middleware(ClientBuilder::new(http).with_headroom(layer()).build()),
+        ]
+    }
+
+    /// Each adapter over a client with default keys, and `other` for other origins. Both are
+    /// declared to follow no redirects.
+    pub(crate) fn all_declared(
+        other: reqwest::Client,
+        layer: impl Fn() -> HeadroomLayer,
+    ) -> Vec<Self> {
+        let http = default_keys().redirect(Policy::none()).build().unwrap();
+        let transport = Transport::new(http.clone()).other_origins(other.clone());
+        vec![
+            Self::Reqwest(Client::with_transport(transport.no_redirects(), layer())),
+            #[cfg(feature = "reqwest-middleware")]
+            Self::Middleware({
+                let transport = tower_headroom::reqwest_middleware::Transport::new();
+                let transport = transport.no_redirects().other_origins(other);
+                ClientBuilder::new(http)
+                    .with_headroom_transport(transport, layer())
+                    .build()
+            }),
+        ]
+    }
+
+    /// Posts a [`prompt`].
+    pub(crate) async fn post(
+        &self,
+        url: &str,
+        workload: Workload,
+    ) -> reqwest::Result<reqwest::Response> {
+        match self {
+            Self::Reqwest(client) => {
+                client
+                    .post(url)
+                    .json(&prompt())
+                    .workload(workload)
+                    .send()
+                    .await
+            }
+            #[cfg(feature = "reqwest-middleware")]
+            Self::Middleware(client) => {
+                let request = client.post(url).json(&prompt()).with_extension(workload);
+                request.send().await.map_err(|error| match error {
+                    reqwest_middleware::Error::Reqwest(error) => error,
+                    other => panic!("{other}"),
+                })
+            }
+        }
+    }
 }
 
 pub(crate) fn prompt() -> Value {

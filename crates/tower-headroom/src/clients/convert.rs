@@ -1,18 +1,14 @@
 //! Between reqwest's types and `http`'s, on either side of the layers. No body is copied.
 
 use futures_util::FutureExt;
-use http::{Extensions, Request, Response, Uri};
+use http::{Extensions, Request, Response};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use reqwest::{ResponseBuilderExt, Url};
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
-use super::{error::SendError, profile::Profile};
+use super::{error::SendError, origin::CallerUri};
 use crate::{Body, HttpService};
-
-/// Where the caller sent a request, before any fallback.
-#[derive(Clone)]
-struct Addressed(Uri);
 
 /// Where a response came from, after any fallback or redirect.
 #[derive(Clone)]
@@ -36,18 +32,18 @@ impl<E: From<reqwest::Error> + 'static> Stack<E> {
         let url = request.url().clone();
         // The timeout travels among the extensions, so each attempt gets the whole of it.
         let mut request = Request::try_from(request)?.map(from_reqwest_body);
-        let addressed = Addressed(request.uri().clone());
+        let uri = CallerUri(request.uri().clone());
         request.extensions_mut().extend(options);
-        request.extensions_mut().insert(addressed);
+        request.extensions_mut().insert(uri);
 
         let response = self.0.clone().oneshot(request).await;
-        let (mut head, body) = response.map_err(SendError::into_inner)?.into_parts();
-        let url = head.extensions.remove().map_or(url, |AnsweredBy(url)| url);
-        // Only a response builder can make the extension that reqwest takes its URL from.
-        if let Some(extensions) = Response::builder().url(url).extensions_mut() {
-            head.extensions.extend(std::mem::take(extensions));
-        }
-        Ok(Response::from_parts(head, reqwest::Body::wrap(body)).into())
+        let mut response = response.map_err(SendError::into_inner)?;
+        let answered_by = response.extensions_mut().remove();
+        let url = answered_by.map_or(url, |AnsweredBy(url)| url);
+        Ok(into_reqwest_response(
+            response.map(reqwest::Body::wrap),
+            url,
+        ))
     }
 }
 
@@ -57,14 +53,7 @@ impl<E> Clone for Stack<E> {
     }
 }
 
-/// One attempt, as the client that `profile` describes should get it.
-pub(super) fn attempt(
-    mut request: Request<Body>,
-    profile: &Profile,
-) -> reqwest::Result<reqwest::Request> {
-    if has_changed_origin(&request) {
-        profile.withhold_default_headers(request.headers_mut());
-    }
+pub(super) fn into_reqwest_request(request: Request<Body>) -> reqwest::Result<reqwest::Request> {
     let is_empty = request.body().is_end_stream();
     let mut request = reqwest::Request::try_from(request.map(into_reqwest_body))?;
     if is_empty {
@@ -73,19 +62,22 @@ pub(super) fn attempt(
     Ok(request)
 }
 
-/// One attempt's response, as the layers take it.
-pub(super) fn answer(response: reqwest::Response) -> Response<Body> {
+pub(super) fn from_reqwest_response(response: reqwest::Response) -> Response<Body> {
     let url = AnsweredBy(response.url().clone());
     let mut response = Response::from(response).map(Body::new);
     response.extensions_mut().insert(url);
     response
 }
 
-fn has_changed_origin(request: &Request<Body>) -> bool {
-    let now = request.uri();
-    request.extensions().get().is_some_and(|Addressed(first)| {
-        first.scheme() != now.scheme() || first.authority() != now.authority()
-    })
+pub(super) fn into_reqwest_response(
+    mut response: Response<reqwest::Body>,
+    url: Url,
+) -> reqwest::Response {
+    // Only a response builder can make the extension that reqwest takes its URL from.
+    if let Some(extensions) = Response::builder().url(url).extensions_mut() {
+        response.extensions_mut().extend(std::mem::take(extensions));
+    }
+    response.into()
 }
 
 fn from_reqwest_body(mut body: reqwest::Body) -> Body {

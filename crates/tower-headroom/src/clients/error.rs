@@ -2,7 +2,7 @@
 
 use std::{any::Any, error::Error, fmt};
 
-use crate::transport::downcast_plain;
+use tower::BoxError;
 
 /// The failure of one attempt, as the layers see it. The caller gets the client's own error back.
 ///
@@ -60,13 +60,31 @@ impl<E: Error + 'static> Error for SendError<E> {
     }
 }
 
+/// The error of a client that sends through reqwest.
+pub(super) trait ClientError {
+    fn is_connect(&self) -> bool;
+}
+
+impl ClientError for reqwest::Error {
+    fn is_connect(&self) -> bool {
+        self.is_connect()
+    }
+}
+
+#[cfg(feature = "reqwest-middleware")]
+impl ClientError for reqwest_middleware::Error {
+    fn is_connect(&self) -> bool {
+        self.is_connect()
+    }
+}
+
 /// Whether `error` is an adapter's, and shows that the request never left.
 pub(crate) fn was_never_sent(error: &dyn Any) -> bool {
     #[cfg(feature = "reqwest-middleware")]
-    if let Some(error) = downcast_plain::<SendError<reqwest_middleware::Error>>(error) {
+    if let Some(error) = downcast::<SendError<reqwest_middleware::Error>>(error) {
         return error.never_sent;
     }
-    downcast_plain::<SendError>(error).is_some_and(|error| error.never_sent)
+    downcast::<SendError>(error).is_some_and(|error| error.never_sent)
 }
 
 /// The error that an adapter or reqwest-middleware has wrapped in `error`.
@@ -75,12 +93,18 @@ pub(crate) fn wrapped_error(error: &dyn Any) -> Option<&dyn Any> {
     {
         use reqwest_middleware::Error;
 
-        if let Some(error) = downcast_plain::<SendError<Error>>(error) {
+        if let Some(error) = downcast::<SendError<Error>>(error) {
             return Some(&error.error);
         }
-        if let Some(Error::Reqwest(error)) = downcast_plain(error) {
+        if let Some(Error::Reqwest(error)) = downcast(error) {
             return Some(error);
         }
     }
-    Some(&downcast_plain::<SendError>(error)?.error)
+    Some(&downcast::<SendError>(error)?.error)
+}
+
+/// Looks at `error` as an `E`, itself or inside a `BoxError`.
+fn downcast<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
+    let boxed = || error.downcast_ref::<BoxError>()?.downcast_ref();
+    error.downcast_ref().or_else(boxed)
 }

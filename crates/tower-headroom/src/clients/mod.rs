@@ -4,7 +4,8 @@
 pub mod async_openai;
 mod convert;
 mod error;
-mod profile;
+mod origin;
+mod redirect;
 pub mod reqwest;
 #[cfg(feature = "reqwest-middleware")]
 pub mod reqwest_middleware;

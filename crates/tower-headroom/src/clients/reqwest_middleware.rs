@@ -9,7 +9,7 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let server = serve(Mock::new([Reply::rate_limited()])).await?;
 //! # let url = server.url();
-//! let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+//! let http = reqwest::Client::new();
 //! let client = ClientBuilder::new(http).with_headroom(HeadroomLayer::new()).build();
 //!
 //! let response = client.post(url).with_extension(Workload::Background).send().await?;
@@ -24,13 +24,12 @@ use std::{
     future::pending,
     io,
     pin::pin,
-    sync::Arc,
     task::{Context, Poll},
 };
 
 use futures_util::future::{Either, select};
 use http::{Extensions, Request, Response};
-use reqwest_middleware::{ClientBuilder, Error, Middleware, Next};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next};
 use tokio::sync::{mpsc, oneshot};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -38,7 +37,8 @@ use tower_service::Service;
 use super::{
     convert::{self, Stack},
     error::SendError,
-    profile::Profile,
+    origin::{self, OtherOrigins},
+    redirect::Redirects,
 };
 use crate::{Body, HttpService, ResponseFuture};
 
@@ -48,8 +48,8 @@ pub trait ClientBuilderExt: sealed::Sealed {
     ///
     /// Middleware added earlier runs once a call. Add any that sets a credential there, so that
     /// the layers can tell accounts apart and keep it from a fallback origin. Middleware added later
-    /// runs once an attempt. The layers read [`Workload`](crate::Workload) and the like from
-    /// `with_extension`.
+    /// runs once an attempt, unless that goes to [another origin](Transport::other_origins). The
+    /// layers read [`Workload`](crate::Workload) and the like from `with_extension`.
     ///
     /// What [`Client::with_client`](crate::reqwest::Client::with_client) says of redirects and
     /// default headers holds for the builder's client too.
@@ -67,6 +67,14 @@ pub trait ClientBuilderExt: sealed::Sealed {
         self,
         layers: impl Layer<Transport, Service: HttpService<Error = SendError<Error>>>,
     ) -> Self;
+
+    /// Like [`with_headroom`](Self::with_headroom), with the settings of a [`Transport`].
+    #[must_use]
+    fn with_headroom_transport(
+        self,
+        transport: Transport,
+        layers: impl Layer<Transport, Service: HttpService<Error = SendError<Error>>>,
+    ) -> Self;
 }
 
 mod sealed {
@@ -80,52 +88,66 @@ impl ClientBuilderExt for ClientBuilder {
         self,
         layers: impl Layer<Transport, Service: HttpService<Error = SendError<Error>>>,
     ) -> Self {
-        // Only a built chain shows its client.
-        let chain = self.build();
-        let transport = Transport(Arc::new(Profile::of(chain.as_ref())));
-        Self::from_client(chain).with(Link(Stack::new(layers.layer(transport))))
+        self.with_headroom_transport(Transport::new(), layers)
+    }
+
+    fn with_headroom_transport(
+        self,
+        transport: Transport,
+        layers: impl Layer<Transport, Service: HttpService<Error = SendError<Error>>>,
+    ) -> Self {
+        self.with(HeadroomMiddleware(Stack::new(layers.layer(transport))))
     }
 }
 
 /// One attempt, and where its outcome goes.
-type Errand = (
-    reqwest::Request,
-    oneshot::Sender<Result<reqwest::Response, Error>>,
-);
+struct Attempt {
+    request: reqwest::Request,
+    reply: oneshot::Sender<Result<reqwest::Response, Error>>,
+}
 
-/// The way from the bottom of the stack back to its call. The rest of the chain is only lent to the
-/// call, and a stack cannot hold a borrow, so the call runs each attempt for it.
+/// The channel from the bottom of the stack back to its call. The rest of the chain is only lent to
+/// the call, and a stack cannot hold a borrow, so the call runs each attempt for it.
 #[derive(Clone)]
-struct Errands(mpsc::UnboundedSender<Box<Errand>>);
+struct AttemptSender(mpsc::UnboundedSender<Box<Attempt>>);
 
-struct Link(Stack<Error>);
+impl AttemptSender {
+    async fn send(self, request: reqwest::Request) -> Result<reqwest::Response, Error> {
+        let (reply, outcome) = oneshot::channel();
+        self.0.send(Box::new(Attempt { request, reply })).ok();
+        let dropped = |_| Error::middleware(io::Error::other("the call was dropped"));
+        outcome.await.map_err(dropped)?
+    }
+}
+
+struct HeadroomMiddleware(Stack<Error>);
 
 #[async_trait::async_trait]
-impl Middleware for Link {
+impl Middleware for HeadroomMiddleware {
     async fn handle(
         &self,
         request: reqwest::Request,
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<reqwest::Response, Error> {
-        let (errands, inbox) = mpsc::unbounded_channel();
+        let (sender, attempts) = mpsc::unbounded_channel();
         let mut options = extensions.clone();
-        options.insert(Errands(errands));
+        options.insert(AttemptSender(sender));
         let call = pin!(self.0.send(request, options));
-        match select(call, pin!(run_errands(inbox, next, extensions))).await {
+        match select(call, pin!(run_attempts(attempts, next, extensions))).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right((never, _)) => match never {},
         }
     }
 }
 
-async fn run_errands(
-    mut inbox: mpsc::UnboundedReceiver<Box<Errand>>,
+async fn run_attempts(
+    mut attempts: mpsc::UnboundedReceiver<Box<Attempt>>,
     next: Next<'_>,
     extensions: &mut Extensions,
 ) -> Infallible {
-    while let Some(errand) = inbox.recv().await {
-        let (request, mut reply) = *errand;
+    while let Some(attempt) = attempts.recv().await {
+        let Attempt { request, mut reply } = *attempt;
         let sending = next.clone().run(request, extensions);
         // An attempt that the layers have dropped is dropped here too.
         let outcome = match select(sending, pin!(reply.closed())).await {
@@ -140,13 +162,76 @@ async fn run_errands(
 /// The service that [`with_headroom`](ClientBuilderExt::with_headroom) puts its layers around: one
 /// attempt through the rest of the chain.
 ///
-/// ```
-/// use tower_headroom::{Headroom, reqwest_middleware::Transport};
+/// Make one to tell the layers what they cannot see in the chain's client.
 ///
-/// type Stack = Headroom<Transport>;
 /// ```
-#[derive(Clone)]
-pub struct Transport(Arc<Profile>);
+/// use reqwest::redirect::Policy;
+/// use reqwest_middleware::ClientBuilder;
+/// use tower_headroom::HeadroomLayer;
+/// use tower_headroom::reqwest_middleware::{ClientBuilderExt, Transport};
+///
+/// // This client has no default headers, so it can serve every origin.
+/// let http = reqwest::Client::builder().redirect(Policy::none()).build()?;
+/// let transport = Transport::new().no_redirects().other_origins(http.clone());
+/// let client = ClientBuilder::new(http)
+///     .with_headroom_transport(transport, HeadroomLayer::new())
+///     .build();
+/// # Ok::<(), reqwest::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Transport {
+    redirects: Redirects,
+    other_origins: OtherOrigins<ClientWithMiddleware>,
+}
+
+impl Transport {
+    /// For a client that may follow redirects. A response from another URL counts as redirected.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Declares that your clients were built with [`Policy::none`](reqwest::redirect::Policy::none).
+    /// A failed connection then proves that a request never left, so any request is resent after one.
+    #[must_use]
+    pub fn no_redirects(mut self) -> Self {
+        self.redirects = Redirects::Never;
+        self
+    }
+
+    /// Sets the client, with or without middleware, for requests that a fallback or a pool moves to
+    /// another origin. Every such origin gets its default headers, so keep keys out of them.
+    ///
+    /// Without this, those requests go through a client with reqwest's defaults. They never pass
+    /// the rest of the chain, since that ends in a client whose default headers may hold a key.
+    #[must_use]
+    pub fn other_origins(mut self, client: impl Into<ClientWithMiddleware>) -> Self {
+        self.other_origins = OtherOrigins::Given(client.into());
+        self
+    }
+
+    async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, SendError<Error>> {
+        let unusable = |error: reqwest::Error| SendError::new(error.into(), false);
+        let chain = request.extensions_mut().remove::<AttemptSender>();
+        if let Some(chain) = chain.filter(|_| origin::is_callers(&request)) {
+            let request = convert::into_reqwest_request(request).map_err(unusable)?;
+            return self
+                .redirects
+                .attempt(request, |request| chain.send(request))
+                .await;
+        }
+        let (client, redirects) = self
+            .other_origins
+            .client(self.redirects)
+            .map_err(unusable)?;
+        let extensions = &mut request.extensions().clone();
+        let request = convert::into_reqwest_request(request).map_err(unusable)?;
+        redirects
+            .attempt(request, |request| {
+                client.execute_with_extensions(request, extensions)
+            })
+            .await
+    }
+}
 
 impl Service<Request<Body>> for Transport {
     type Response = Response<Body>;
@@ -157,25 +242,8 @@ impl Service<Request<Body>> for Transport {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let errands = request.extensions_mut().remove();
-        let (request, may_redirect) = (convert::attempt(request, &self.0), self.0.may_redirect);
-        let attempt = async {
-            let (reply, outcome) = oneshot::channel();
-            if let Some(Errands(errands)) = errands {
-                errands.send(Box::new((request?, reply))).ok();
-            } else {
-                drop(reply);
-            }
-            let gone = |_| Error::middleware(io::Error::other("the call was dropped"));
-            outcome.await.map_err(gone)?
-        };
-        ResponseFuture(Box::pin(async move {
-            attempt.await.map(convert::answer).map_err(|error: Error| {
-                let never_sent = error.is_connect() && !may_redirect;
-                SendError::new(error, never_sent)
-            })
-        }))
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        ResponseFuture(Box::pin(self.clone().send(request)))
     }
 }
 

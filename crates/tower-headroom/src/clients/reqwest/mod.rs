@@ -20,12 +20,14 @@
 //! This crate chooses no TLS backend: switch one on in your own dependency on reqwest.
 
 mod builder;
+mod in_memory;
 mod transport;
 
 use std::fmt;
 
 use http::{Extensions, Method};
 use reqwest::{IntoUrl, Request, Response};
+use tower::BoxError;
 use tower_layer::Layer;
 
 pub use self::{builder::RequestBuilder, transport::Transport};
@@ -99,28 +101,25 @@ impl Client {
     /// that, build the client yourself and use [`with_client`](Self::with_client).
     #[track_caller]
     pub fn new(layers: impl Layer<Transport, Service: HttpService<Error = SendError>>) -> Self {
-        let transport = Transport::watched().expect("reqwest could not build its default client");
-        Self::over(transport, layers)
+        let transport =
+            Transport::with_defaults().expect("reqwest could not build its default client");
+        Self::with_transport(transport, layers)
     }
 
     /// Puts `layers` around a client of your own.
     ///
-    /// Build it with [`Policy::none`](reqwest::redirect::Policy::none) if it needs no redirects.
-    /// Otherwise a failed connection may have come after a redirect, so it counts as
-    /// [`Unanswered`](crate::Fault::Unanswered) and only a harmless request is resent.
+    /// This is [`with_transport`](Self::with_transport) with [`Transport::new`], which says what the
+    /// layers can see of the client's redirects.
     ///
     /// The layers cannot read the client's default headers, so clients whose keys are set that way
-    /// each need their own layers. Another origin gets such headers with empty values.
+    /// each need their own layers. To keep those keys from a fallback or a pool member at another
+    /// origin, such requests go through [another client](Transport::other_origins).
     ///
     /// ```
     /// use std::time::Duration;
-    /// use reqwest::redirect::Policy;
     /// use tower_headroom::{HeadroomLayer, reqwest::Client};
     ///
-    /// let http = reqwest::Client::builder()
-    ///     .redirect(Policy::none())
-    ///     .timeout(Duration::from_secs(120))
-    ///     .build()?;
+    /// let http = reqwest::Client::builder().timeout(Duration::from_secs(120)).build()?;
     /// let client = Client::with_client(http, HeadroomLayer::new());
     /// # Ok::<(), reqwest::Error>(())
     /// ```
@@ -128,10 +127,45 @@ impl Client {
         client: reqwest::Client,
         layers: impl Layer<Transport, Service: HttpService<Error = SendError>>,
     ) -> Self {
-        Self::over(Transport::over(client), layers)
+        Self::with_transport(Transport::new(client), layers)
     }
 
-    fn over(
+    /// Puts `layers` around a service that stands in for the network, such as a mock. No socket is
+    /// opened, so it works on Tokio's paused clock.
+    ///
+    /// A request's `timeout` applies, and no redirect is followed. If the service fails with
+    /// [`ConnectionRefused`](std::io::ErrorKind::ConnectionRefused), the caller gets reqwest's
+    /// connect error. Any other failure becomes the source of a reqwest error.
+    ///
+    /// ```
+    /// use tower_headroom::{HeadroomLayer, reqwest::Client};
+    /// use tower_headroom_test::{Mock, Reply};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> reqwest::Result<()> {
+    /// let mock = Mock::new([Reply::rate_limited(), Reply::ok()]);
+    /// let client = Client::with_service(mock.clone(), HeadroomLayer::new());
+    ///
+    /// assert_eq!(client.get("https://api.example.com").send().await?.status(), 200);
+    /// assert_eq!(mock.calls().len(), 2);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Where [`new`](Self::new) does.
+    #[track_caller]
+    pub fn with_service(
+        service: impl HttpService<Error: Into<BoxError>>,
+        layers: impl Layer<Transport, Service: HttpService<Error = SendError>>,
+    ) -> Self {
+        let transport = Transport::in_memory(service).expect("reqwest could not build a client");
+        Self::with_transport(transport, layers)
+    }
+
+    /// Puts `layers` around a [`Transport`]: a client of your own, and what you know of it.
+    pub fn with_transport(
         transport: Transport,
         layers: impl Layer<Transport, Service: HttpService<Error = SendError>>,
     ) -> Self {
