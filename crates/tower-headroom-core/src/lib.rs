@@ -6,6 +6,9 @@
 
 mod backoff;
 mod ceiling;
+mod coding;
+mod hash;
+mod media;
 mod quota;
 mod tokens;
 mod usage;
@@ -22,7 +25,7 @@ pub mod response;
 pub mod share;
 
 pub use backoff::Backoff;
-pub use quota::{Quota, Reading, ResetForm, Unit};
+pub use quota::{Bucket, Quota, Reading, ResetForm, Unit};
 pub use tokens::{Estimate, Usage};
 pub use usage::UsageScanner;
 pub use verdict::{Kind, Limit, Verdict};

@@ -92,6 +92,21 @@ impl Reading {
             _ => true,
         }
     }
+
+    /// Whether this has less left. Of two that are equal, the shorter period sets the pace, unless
+    /// both are spent: then the longer one sets the wait.
+    fn is_tighter_than(&self, other: &Self) -> bool {
+        let span = |it: &Self| (it.window, it.reset);
+        let is_moment = |it: &Self| it.reset_form == ResetForm::Moment;
+        let is_same_limit = (self.limit, self.window) == (other.limit, other.window);
+        match self.remaining {
+            left if left != other.remaining => left < other.remaining,
+            // One limit is written in two forms, and a duration depends on no clock.
+            _ if is_same_limit && is_moment(self) != is_moment(other) => is_moment(other),
+            0 => span(self) > span(other),
+            _ => span(self) < span(other),
+        }
+    }
 }
 
 /// How a reset time was written.
@@ -106,28 +121,71 @@ pub enum ResetForm {
     Moment,
 }
 
-/// The readings of one response: at most one for each unit.
+/// The limit that a response names, where an API has several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bucket {
+    /// A hash of its name, which is the same in every process.
+    pub id: u64,
+    /// The name stands for a separate limit for each top-level resource in the path, as at Discord.
+    pub per_resource: bool,
+}
+
+/// The readings of one response: at most one for each unit and period.
 ///
-/// Where a provider reports several periods for a unit, this holds the shortest, unless a longer
-/// one has less left.
+/// Where several limits count one unit over one period, such as a project's and its
+/// organisation's, this holds the one with the least left.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Quota([Option<Reading>; 4]);
+pub struct Quota {
+    /// Sorted by unit, then by period.
+    readings: Vec<(Unit, Reading)>,
+    bucket: Option<Bucket>,
+}
 
 impl Quota {
-    /// The reading for `unit`.
+    /// An empty quota that takes this many readings without growing.
+    pub(crate) fn with_capacity(readings: usize) -> Self {
+        Self {
+            readings: Vec::with_capacity(readings),
+            bucket: None,
+        }
+    }
+
+    /// The tightest reading for `unit`: that of the shortest period, unless a longer one has less
+    /// left.
     pub fn get(&self, unit: Unit) -> Option<&Reading> {
-        self.0[unit as usize].as_ref()
+        let readings = self.iter().filter(|(it, _)| *it == unit).map(|(_, it)| it);
+        readings.reduce(|old, new| if new.is_tighter_than(old) { new } else { old })
     }
 
-    /// Replaces the reading for `unit`.
-    pub fn set(&mut self, unit: Unit, reading: Reading) {
-        self.0[unit as usize] = Some(reading);
-    }
-
-    /// Every reading, with its unit.
+    /// Every reading with its unit, in the order of units and then of periods.
     pub fn iter(&self) -> impl Iterator<Item = (Unit, &Reading)> {
-        Unit::ALL
-            .into_iter()
-            .filter_map(|unit| Some((unit, self.get(unit)?)))
+        self.readings.iter().map(|(unit, reading)| (*unit, reading))
+    }
+
+    /// The bucket that the response names.
+    pub fn bucket(&self) -> Option<Bucket> {
+        self.bucket
+    }
+
+    /// Replaces all readings for `unit`.
+    pub fn set(&mut self, unit: Unit, reading: Reading) {
+        self.readings.retain(|(it, _)| *it != unit);
+        self.add(unit, reading);
+    }
+
+    /// Adds a reading. Of two for one unit and period, the tighter is kept.
+    pub fn add(&mut self, unit: Unit, reading: Reading) {
+        let key = |(unit, reading): &(Unit, Reading)| (*unit as usize, reading.window);
+        let new = (unit, reading);
+        match self.readings.binary_search_by_key(&key(&new), key) {
+            Ok(at) if reading.is_tighter_than(&self.readings[at].1) => self.readings[at] = new,
+            Ok(_) => {}
+            Err(at) => self.readings.insert(at, new),
+        }
+    }
+
+    /// Names the bucket.
+    pub fn set_bucket(&mut self, bucket: Option<Bucket>) {
+        self.bucket = bucket;
     }
 }

@@ -19,11 +19,18 @@ pub struct Verdict {
     pub reset: Option<Duration>,
     /// What the headers say of the quota.
     pub quota: Quota,
-    /// A billing failure that concerns this model alone, not the whole account.
-    pub model_only: bool,
-    /// A failure after which the request may have taken effect, so that only a safe request can be
-    /// sent again.
+    /// A code from the origin itself says that the whole account is out of money or allowance.
+    /// Wording never does, nor does an error that the origin only passes on.
+    pub names_account: bool,
+    /// A rejection whose code says that the model or deployment does not exist.
+    pub model_gone: bool,
+    /// The request may have taken effect, so that only a safe one can be sent again.
+    ///
+    /// It is true of every failure but those that prove that nothing was done: a 429, or a
+    /// vendor's own code for a throttle or overload on an answer that is no 2xx.
     pub maybe_processed: bool,
+    /// What `x-should-retry` or `Stripe-Should-Retry` says of a failure.
+    pub should_retry: Option<bool>,
 }
 
 impl Verdict {
@@ -35,8 +42,10 @@ impl Verdict {
             wait: None,
             reset: None,
             quota: Quota::default(),
-            model_only: false,
+            names_account: false,
+            model_gone: false,
             maybe_processed: kind == Kind::ServerError,
+            should_retry: None,
         }
     }
 

@@ -115,7 +115,7 @@ impl Client {
             verdict.kind
         };
         let reason = match kind {
-            Kind::Billing if !verdict.model_only && !is_local => Some(Reason::Billing),
+            Kind::Billing if verdict.names_account && !is_local => Some(Reason::Billing),
             Kind::QuotaExhausted => Some(Reason::QuotaSpent(verdict.hint())),
             Kind::Rejected if is_bad_key(head.status, body) => {
                 Some(Reason::BadKey(self.key.variable))

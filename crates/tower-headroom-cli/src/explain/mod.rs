@@ -141,9 +141,9 @@ fn meaning_and_remedy(verdict: &Verdict) -> (&'static str, &'static str) {
             "the allowance for the day, month or plan is spent.",
             "Use another model until the reset, or move to a larger plan.",
         ),
-        Kind::Billing if verdict.model_only => (
-            "the plan has no allowance for this model.",
-            "Waiting will not help. Use another model, or move to a paid plan.",
+        Kind::Billing if !verdict.names_account => (
+            "the credit, budget or plan does not cover this request.",
+            "Waiting will not help. Add credit, raise the cap, or use another model.",
         ),
         Kind::Billing => (
             "the account is out of credit or has reached a spending cap.",

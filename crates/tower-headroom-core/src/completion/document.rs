@@ -3,6 +3,18 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::media::PINGS;
+
+/// What the reason for an answer's end holds when the generation failed, or was cut by a filter.
+/// Another try may well do better.
+#[rustfmt::skip]
+const FAILED_ENDINGS: [&str; 10] = [
+    "error", "timeout", "insufficient", "abort", "cancel", "malformed",
+    "filter", "refusal", "guardrail", "sensitive",
+];
+/// Gemini has many reasons, and only these end a sound answer.
+const GEMINI_ENDINGS: [&str; 3] = ["", "STOP", "MAX_TOKENS"];
+
 /// What a part of a stream does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Meaning {
@@ -20,7 +32,7 @@ impl Meaning {
     /// By an event's name or `type`.
     pub(super) fn of_name(name: &str) -> Self {
         match name {
-            "ping" | "keepalive" | "keep-alive" | "heartbeat" => Self::Nothing,
+            _ if PINGS.contains(&name) => Self::Nothing,
             "error" | "response.error" | "response.failed" | "response.cancelled" => Self::Failure,
             "message_stop"
             | "message-end"
@@ -52,9 +64,14 @@ pub(super) struct Document<'a> {
     #[serde(rename = "finishReason")]
     last_reason: Member<'a>,
     finish_reason: Member<'a>,
+    #[serde(alias = "stopReason")]
+    stop_reason: Member<'a>,
+    #[serde(rename = "promptFeedback")]
+    prompt_feedback: Member<'a>,
+    content: Member<'a>,
     #[serde(alias = "candidates")]
     choices: Option<Vec<Document<'a>>>,
-    /// Where Cohere's closing event has its `finish_reason`. Others put text here.
+    /// Where Cohere and Anthropic put the reason for a stream's end. Others put text here.
     delta: Member<'a>,
 }
 
@@ -66,7 +83,7 @@ impl Document<'_> {
         };
         let mut choices = part.choices.iter().flatten();
         match Meaning::of_name(text(part.r#type)) {
-            Meaning::Close if part.delta_has_failed() => Meaning::Failure,
+            _ if part.delta_has_failed() => Meaning::Failure,
             Meaning::Content if json(part.done) == "true" => Meaning::Close,
             Meaning::Content if choices.any(|it| it.last_reason.is_some()) => Meaning::Finish,
             meaning => meaning,
@@ -78,25 +95,36 @@ impl Document<'_> {
         let is_settled = ["", "completed", "succeeded", "success", "ok"]
             .iter()
             .any(|status| text(self.status).eq_ignore_ascii_case(status));
-        is_settled && json(self.done) != "false" && !self.has_failed()
+        // Gemini sometimes stops without a word.
+        let is_empty =
+            |it: &Self| it.last_reason.is_some() && !json(it.content).contains(r#""parts""#);
+        let has_empty_choice = self.choices.iter().flatten().any(is_empty);
+        is_settled && json(self.done) != "false" && !has_empty_choice && !self.has_failed()
     }
 
     fn has_failed(&self) -> bool {
-        let is_error = |member| {
-            ["error", "timeout", "insufficient_system_resource"]
-                .iter()
-                .any(|word| text(member).eq_ignore_ascii_case(word))
+        let is_error = |member| text(member).eq_ignore_ascii_case("error");
+        let is_failed_ending = |member| {
+            let reason = text(member).to_ascii_lowercase();
+            FAILED_ENDINGS.iter().any(|word| reason.contains(word))
         };
         !matches!(json(self.error), "" | "false" | "0" | r#""""# | "{}" | "[]")
             || json(self.success) == "false"
-            || [self.r#type, self.object, self.status, self.finish_reason]
+            || [self.r#type, self.object, self.status]
                 .into_iter()
                 .any(is_error)
+            || [self.finish_reason, self.stop_reason]
+                .into_iter()
+                .any(is_failed_ending)
+            || !GEMINI_ENDINGS.contains(&text(self.last_reason))
+            || json(self.prompt_feedback).contains(r#""blockReason""#)
             || self.choices.iter().flatten().any(Self::has_failed)
     }
 
     fn delta_has_failed(&self) -> bool {
-        serde_json::from_str::<Document<'_>>(json(self.delta)).is_ok_and(|it| it.has_failed())
+        matches!(text(self.r#type), "message-end" | "message_delta")
+            && serde_json::from_str::<Document<'_>>(json(self.delta))
+                .is_ok_and(|it| it.has_failed())
     }
 }
 

@@ -12,22 +12,17 @@
 //! assert!(!judge("data: {\"choices\":[]}\n\n"));
 //! ```
 
-mod coding;
 mod document;
 
 use std::num::NonZero;
 
 use bytes::Bytes;
-use http::{
-    HeaderMap,
-    header::{CONTENT_LENGTH, CONTENT_TYPE},
-};
+use http::{HeaderMap, header::CONTENT_LENGTH};
 use sse_core::{MessageEvent, SseDecoder, SseEvent};
 
-pub use coding::decompress;
+pub use crate::coding::decompress;
+use crate::media::{BYTE_ORDER_MARK, Media};
 use document::{Document, Meaning};
-
-pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// How the reading of a body stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,16 +47,14 @@ pub fn is_complete(headers: &HeaderMap, body: &Bytes, ending: Ending, limit: usi
     let Some(body) = decompress(headers, body, limit) else {
         return false;
     };
-    let media = header(CONTENT_TYPE).and_then(|value| value.split(';').next());
-    let media = media.unwrap_or_default().trim().to_ascii_lowercase();
     let text = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&body);
-    match media.split_once('/').unwrap_or_default() {
-        ("text", "event-stream") => events_are_complete(text, ending),
-        ("application", "x-ndjson" | "stream+json") => {
+    match Media::of(headers) {
+        Media::ServerSentEvents => events_are_complete(text, ending),
+        Media::JsonLines => {
             let lines = serde_json::Deserializer::from_slice(text).into_iter::<Document<'_>>();
             closes(lines.map(|line| Document::meaning(line.ok())), ending)
         }
-        ("audio" | "image", _) => ending == Ending::Clean && !body.is_empty(),
+        Media::Binary => ending == Ending::Clean && !body.is_empty(),
         _ => json_is_complete(text),
     }
 }

@@ -9,7 +9,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{Members, usage, vectors, write_member};
-use crate::completion::BYTE_ORDER_MARK;
+use crate::media::BYTE_ORDER_MARK;
 
 /// Room for a row's `index` and `object` and its punctuation, so that a part is allocated once.
 const ROW_FRAME: usize = 64;

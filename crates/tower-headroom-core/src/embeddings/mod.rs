@@ -27,7 +27,7 @@ use serde_json::value::RawValue;
 
 pub use answer::{Portion, split};
 
-use crate::completion::BYTE_ORDER_MARK;
+use crate::media::BYTE_ORDER_MARK;
 
 /// An object whose values are left as they are. A name with an escape in it fails to parse.
 type Members<'a> = BTreeMap<&'a str, &'a RawValue>;

@@ -111,7 +111,7 @@ impl Health {
                     self.raise(now, Barrier::new(Block::Outage, now, hint, None, random()));
                 }
             }
-            Kind::Billing if !verdict.model_only => {}
+            Kind::Billing if verdict.names_account => {}
             _ => {
                 if let Some(closure) = Barrier::closing(now, verdict, random()) {
                     self.raise(now, closure);

@@ -163,7 +163,7 @@ impl Lane {
                     (ticket.beside, others_now),
                 );
             }
-            (Kind::Billing, _) if !verdict.model_only => {
+            (Kind::Billing, _) if verdict.names_account => {
                 Barrier::new(Block::Billing, now, verdict.wait, None, random()).raise(account, now);
             }
             _ => {}

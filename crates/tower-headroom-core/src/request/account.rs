@@ -4,7 +4,11 @@ use std::hash::Hasher;
 
 use foldhash::{SharedSeed, quality::FoldHasher};
 use http::header::{AUTHORIZATION, COOKIE, HOST};
-use http::{HeaderValue, request::Parts};
+use http::{HeaderName, HeaderValue, request::Parts};
+
+use super::credentials::{
+    CREDENTIAL_PARAMETERS, ORGANIZATION_HEADER, PROJECT_HEADERS, is_credential,
+};
 
 /// The meaning of a part of an account. A key is the same key in any carrier.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,36 +25,19 @@ enum Part {
     Location,
 }
 
-/// The headers that tell accounts apart, in the order in which they are fed.
-const HEADERS: [(&str, Part); 13] = [
-    ("authorization", Part::Credential),
-    ("x-api-key", Part::Credential),
-    ("api-key", Part::Credential),
-    ("x-goog-api-key", Part::Credential),
-    ("x-litellm-api-key", Part::Credential),
-    ("ocp-apim-subscription-key", Part::Credential),
-    ("cf-aig-authorization", Part::Credential),
-    ("proxy-authorization", Part::Credential),
-    ("x-amz-security-token", Part::SessionToken),
-    ("openai-organization", Part::Organization),
-    ("openai-project", Part::Project),
-    ("anthropic-workspace-id", Part::Project),
-    ("x-goog-user-project", Part::Project),
-];
-
-const CREDENTIAL_PARAMETERS: [&str; 5] = [
-    "key",
-    "api-key",
-    "api_key",
-    "subscription-key",
-    "access_token",
+/// Schemes of `Authorization` that sign each request afresh, and the parameters that say who did.
+const SIGNING_SCHEMES: [(&str, &[&str]); 4] = [
+    ("oauth ", &["oauth_consumer_key=", "oauth_token="]),
+    ("digest ", &["username="]),
+    ("hawk ", &["id="]),
+    ("signature ", &["keyid="]),
 ];
 
 /// Feeds `sink` the bytes that identify the request's account. They include its secrets.
 ///
 /// An account is an origin, its credentials, and any organisation, project or Vertex location.
-/// A SigV4 credential is its access key id, since signatures and session tokens change. Cookies
-/// change too, so they count only where there is no other credential.
+/// Of a signed credential (SigV4, OAuth 1) only the identity counts, since signatures and session
+/// tokens change. Cookies change too, so they count only where there is no other credential.
 ///
 /// Two requests yield the same bytes exactly when those parts are the same, in whatever order their
 /// headers and query parameters come.
@@ -140,7 +127,7 @@ fn split_port(address: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-/// Feeds the credentials in the query, then the [`HEADERS`].
+/// Feeds the credentials in the query, then those in the headers.
 fn credentials(head: &Parts, mut feed: impl FnMut(Part, &[u8])) {
     let mut is_signed = false;
     if let Some(query) = head.uri.query() {
@@ -153,24 +140,51 @@ fn credentials(head: &Parts, mut feed: impl FnMut(Part, &[u8])) {
         }
     }
 
-    // Comparing the few names present is quicker than hashing each name that might be.
-    let mut present = [None; HEADERS.len()];
-    for name in head.headers.keys() {
-        let text = name.as_str();
-        if let Some(index) = HEADERS.iter().position(|(known, _)| *known == text) {
-            present[index] = Some((name, HEADERS[index].1));
-        }
-    }
-    for &(name, part) in present.iter().flatten() {
+    let mut feed_header = |(name, part): (&HeaderName, Part)| {
         for value in head.headers.get_all(name) {
             if let Some(id) = signing_key_id(value) {
                 is_signed = true;
                 feed(Part::AccessKeyId, id);
+            } else if signer(value).next().is_some() {
+                signer(value).for_each(|id| feed(Part::AccessKeyId, id));
             } else if !(is_signed && part == Part::SessionToken) {
                 feed(part, without_bearer(value.as_bytes()));
             }
         }
+    };
+    let mut named = (head.headers.keys()).filter_map(|name| Some((name, part_in(name)?)));
+    // Most requests have one such header, which needs no sorting and so no allocation.
+    match (named.next(), named.next()) {
+        (Some(first), Some(second)) => {
+            let mut all: Vec<_> = [first, second].into_iter().chain(named).collect();
+            all.sort_unstable_by_key(|(name, _)| name.as_str());
+            all.into_iter().for_each(feed_header);
+        }
+        (Some(only), None) => feed_header(only),
+        (None, _) => {}
     }
+}
+
+fn part_in(header: &HeaderName) -> Option<Part> {
+    match header.as_str() {
+        "cookie" => None,
+        "x-amz-security-token" => Some(Part::SessionToken),
+        ORGANIZATION_HEADER => Some(Part::Organization),
+        name if PROJECT_HEADERS.contains(&name) => Some(Part::Project),
+        _ => is_credential(header).then_some(Part::Credential),
+    }
+}
+
+/// The parameters that say who signed, if `value` is in one of the [`SIGNING_SCHEMES`].
+fn signer(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    let signed = SIGNING_SCHEMES.iter().find_map(|&(scheme, names)| {
+        Some((strip_prefix_in_any_case(value.as_bytes(), scheme)?, names))
+    });
+    let (fields, names) = signed.unwrap_or_default();
+    names.iter().filter_map(move |name| {
+        let mut fields = fields.split(|byte| *byte == b',');
+        fields.find_map(|field| strip_prefix_in_any_case(field.trim_ascii(), name))
+    })
 }
 
 fn without_bearer(value: &[u8]) -> &[u8] {

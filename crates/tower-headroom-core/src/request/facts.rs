@@ -5,6 +5,7 @@ use compact_str::CompactString;
 use http::{Method, header::CONTENT_ENCODING, request::Parts};
 use percent_encoding::percent_decode_str;
 
+use super::class::{Variant, class_and_resource};
 use super::fields::Fields;
 use super::route::{Evidence, Route, Work};
 use super::{json, multipart, rewrite};
@@ -12,6 +13,13 @@ use crate::Estimate;
 
 /// Room for any ARN in use, while a hostile name cannot swell the table of lanes.
 const MAX_MODEL_BYTES: usize = 256;
+
+/// Bedrock and Vertex take the service tier from a header.
+const TIER_HEADERS: [&str; 3] = [
+    "x-amzn-bedrock-service-tier",
+    "x-vertex-ai-llm-request-type",
+    "x-vertex-ai-llm-shared-request-type",
+];
 
 const NO_TOKENS: Estimate = Estimate {
     input: 0,
@@ -24,7 +32,12 @@ pub struct Facts {
     model: Option<CompactString>,
     estimate: Estimate,
     streams: bool,
+    is_inference: bool,
+    is_text_generation: bool,
     is_stateless_inference: bool,
+    is_cacheable: bool,
+    class: u64,
+    resource: u64,
 }
 
 impl Facts {
@@ -51,11 +64,24 @@ impl Facts {
             Some(work) => estimate(work, model.as_deref(), &fields),
             None => NO_TOKENS,
         };
+        let is_inference = work.is_some() || is_chat;
+        let is_stateless_inference = work.is_some() && is_readable && !fields.has_effects;
+        let variant = match is_inference {
+            true => variant(head, &route, &fields),
+            false => Variant::default(),
+        };
+        let (class, resource) =
+            class_and_resource(head, route.model.map(|(name, _)| name), variant);
         Self {
             model,
             estimate,
             streams: fields.stream.unwrap_or(route.streams),
-            is_stateless_inference: work.is_some() && is_readable && !fields.has_effects,
+            is_inference,
+            is_text_generation: generates_text(work, estimate, &fields),
+            is_stateless_inference,
+            is_cacheable: is_stateless_inference && !fields.store.unwrap_or(route.stores),
+            class,
+            resource,
         }
     }
 
@@ -75,14 +101,64 @@ impl Facts {
         self.streams
     }
 
-    /// Whether this is an inference call that leaves nothing behind, so that sending it twice costs
-    /// only tokens.
+    /// Whether this is a call to a model, stateless or not.
+    pub fn is_inference(&self) -> bool {
+        self.is_inference
+    }
+
+    /// Whether a known endpoint is asked to write text, so that another model could answer too.
+    pub fn is_text_generation(&self) -> bool {
+        self.is_text_generation
+    }
+
+    /// Whether this is an inference call that leaves nothing behind but its answer, so that sending
+    /// it twice costs only tokens.
     ///
     /// It is false with server-side tools, a stored conversation or a background job, and whenever
     /// the body cannot be read to rule those out.
     pub fn is_stateless_inference(&self) -> bool {
         self.is_stateless_inference
     }
+
+    /// Whether this is stateless inference whose answer the provider does not store, so that one
+    /// answer can serve several callers. The Responses API stores unless `store` is false.
+    pub fn is_cacheable(&self) -> bool {
+        self.is_cacheable
+    }
+
+    /// A hash of the method, the path without its ids, model and query, and the variant: service
+    /// tier, speed and server-side tools. It is the same in every process.
+    pub fn class(&self) -> u64 {
+        self.class
+    }
+
+    /// A hash of the first id in the path, or 0 without one. It is the same in every process.
+    pub fn resource(&self) -> u64 {
+        self.resource
+    }
+}
+
+fn variant(head: &Parts, route: &Route<'_>, fields: &Fields<'_>) -> Variant {
+    let mut variant = fields.variant;
+    if route.model.is_some() {
+        let tiers = TIER_HEADERS
+            .iter()
+            .filter_map(|name| head.headers.get(*name));
+        tiers.for_each(|tier| variant.add_setting(tier.as_bytes()));
+    }
+    variant
+}
+
+fn generates_text(work: Option<Work>, estimate: Estimate, fields: &Fields<'_>) -> bool {
+    let generates = match work {
+        Some(Work::Generate) => true,
+        // Only a model that writes text takes a cap on its tokens.
+        Some(Work::Invoke) => estimate
+            .max_output
+            .map_or(fields.has_dialogue, |cap| cap > 0),
+        _ => false,
+    };
+    generates && !fields.output.has_media
 }
 
 /// Whether the body is compressed, so that its bytes are not what the provider reads.

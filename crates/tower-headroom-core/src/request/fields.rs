@@ -2,8 +2,10 @@
 
 use serde::de::MapAccess;
 
+use super::class::Variant;
 use super::json::{Reader, Value};
 use super::prompt::{Content, Data, Media, Size};
+use super::tools::{ToolConfig, Tools};
 
 /// What a JSON body says about its call.
 #[derive(Default)]
@@ -14,9 +16,19 @@ pub(super) struct Fields<'de> {
     pub(super) prompt: Size,
     /// The prompt is in a field that only inference calls have beside a model.
     pub(super) has_dialogue: bool,
-    /// The call stores something, continues something stored, or has the provider run tools.
+    /// The call starts a job, continues something stored, or has the provider run tools.
     pub(super) has_effects: bool,
+    /// Whether it asks for its answer to be stored, if it says.
+    pub(super) store: Option<bool>,
+    pub(super) variant: Variant,
     pub(super) output: Output,
+}
+
+impl Fields<'_> {
+    pub(super) fn add_server_tool(&mut self, name: &[u8]) {
+        self.has_effects = true;
+        self.variant.add(name);
+    }
 }
 
 impl<'de> Reader<'de> for Fields<'de> {
@@ -63,20 +75,35 @@ impl<'de> Reader<'de> for Fields<'de> {
             | b"textGenerationConfig"
             | b"options"
             | b"parameters" => value.read(&mut self.output),
-            b"store"
-            | b"background"
+            b"service_tier" | b"serviceTier" | b"speed" | b"performanceConfig" => {
+                value.read(&mut Setting(&mut self.variant))
+            }
+            b"store" => {
+                let raw = value.raw()?;
+                self.store = self.store.max((raw != "null").then_some(raw != "false"));
+                Ok(())
+            }
+            b"background"
             | b"conversation"
             | b"conversation_id"
+            | b"thread"
+            | b"thread_id"
             | b"container"
             | b"previous_response_id"
-            | b"agent_id"
-            | b"mcp_servers"
+            | b"previous_interaction_id"
+            | b"agent_id" => value.truthy().map(|set| self.has_effects |= set),
+            b"mcp_servers"
             | b"web_search_options"
             | b"search_parameters"
             | b"enable_search"
             | b"plugins"
             | b"connectors"
-            | b"data_sources" => value.truthy().map(|set| self.has_effects |= set),
+            | b"data_sources" => {
+                if value.truthy()? {
+                    self.add_server_tool(name);
+                }
+                Ok(())
+            }
             _ => self.output.field(name, value),
         }
     }
@@ -89,6 +116,8 @@ pub(super) struct Output {
     choices: u64,
     /// A legacy completion answers each of several prompts.
     prompts: u64,
+    /// The request asks for a picture or sound.
+    pub(super) has_media: bool,
 }
 
 impl Output {
@@ -117,6 +146,10 @@ impl<'de> Reader<'de> for Output {
             | b"num_predict" => self.per_choice = self.per_choice.max(value.count()?),
             b"n" | b"best_of" | b"candidateCount" | b"candidate_count" => {
                 self.choices = self.choices.max(value.count()?.unwrap_or(1));
+            }
+            b"modalities" | b"responseModalities" | b"response_modalities" => {
+                let mut kinds = value.raw()?.split('"').skip(1).step_by(2);
+                self.has_media |= kinds.any(|kind| !kind.eq_ignore_ascii_case("text"));
             }
             _ => value.skip()?,
         }
@@ -147,75 +180,19 @@ impl<'de> Reader<'de> for Prompt<'_, 'de> {
     }
 }
 
-/// Reads a list of tools. Any that is not plainly the caller's own is taken to be the provider's.
-struct Tools<'a, 'de> {
-    fields: &'a mut Fields<'de>,
-    tool: Tool,
-}
+/// Reads a tier or a speed. Bedrock puts either in an object.
+struct Setting<'a>(&'a mut Variant);
 
-/// What has been seen of one tool.
-#[derive(Default)]
-struct Tool {
-    /// OpenAI and Anthropic give a `type`, which settles it.
-    has_client_type: Option<bool>,
-    /// Anthropic and Cohere may leave the type out of a named function.
-    is_named: bool,
-    /// Gemini and Bedrock have a field for each kind of tool.
-    has_other_field: bool,
-}
-
-impl<'a, 'de> Tools<'a, 'de> {
-    fn new(fields: &'a mut Fields<'de>) -> Self {
-        let tool = Tool::default();
-        Self { fields, tool }
-    }
-}
-
-impl<'de> Reader<'de> for Tools<'_, 'de> {
-    /// A tool given by its name alone is one that the provider defines.
-    fn string(&mut self, _: &[u8]) {
-        self.fields.has_effects = true;
+impl<'de> Reader<'de> for Setting<'_> {
+    fn string(&mut self, value: &[u8]) {
+        self.0.add_setting(value);
     }
 
     fn field<A: MapAccess<'de>>(
         &mut self,
-        name: &[u8],
+        _: &[u8],
         value: Value<'_, 'de, A>,
     ) -> Result<(), A::Error> {
-        match name {
-            b"type" => {
-                self.tool.has_client_type = match value.raw()? {
-                    "null" => None,
-                    kind => Some(matches!(kind, r#""function""# | r#""custom""#)),
-                };
-                return Ok(());
-            }
-            b"name" | b"function" => self.tool.is_named = true,
-            b"functionDeclarations" | b"function_declarations" | b"toolSpec" | b"cachePoint" => {}
-            _ => self.tool.has_other_field = true,
-        }
-        Data(&mut self.fields.prompt).field(name, value)
-    }
-
-    fn end_object(&mut self) {
-        let tool = std::mem::take(&mut self.tool);
-        let by_shape = tool.is_named || !tool.has_other_field;
-        self.fields.has_effects |= !tool.has_client_type.unwrap_or(by_shape);
-    }
-}
-
-/// Reads the object in which Bedrock keeps its tools.
-struct ToolConfig<'a, 'de>(&'a mut Fields<'de>);
-
-impl<'de> Reader<'de> for ToolConfig<'_, 'de> {
-    fn field<A: MapAccess<'de>>(
-        &mut self,
-        name: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
-        match name {
-            b"tools" => value.read(&mut Tools::new(self.0)),
-            _ => value.skip(),
-        }
+        value.read(self)
     }
 }

@@ -5,10 +5,10 @@ use std::{borrow::Cow, fmt, ops::Range};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::media::BYTE_ORDER_MARK;
+
 /// Deeper values are skipped, which takes no stack and stays clear of `serde_json`'s limit of 128.
 const MAX_DEPTH: u8 = 64;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Receives the parts of a value. An array is passed as its elements, one after another.
 pub(super) trait Reader<'de> {

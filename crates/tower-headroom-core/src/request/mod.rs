@@ -21,6 +21,8 @@
 //! ```
 
 mod account;
+mod class;
+mod credentials;
 mod facts;
 mod fields;
 mod json;
@@ -29,8 +31,10 @@ mod portable;
 mod prompt;
 mod rewrite;
 mod route;
+mod tools;
 
 pub use account::{account, account_id, is_signed};
+pub use credentials::{is_credential, strip_credentials};
 pub use facts::Facts;
 pub use portable::{portable_headers, portable_query};
 pub use rewrite::with_model;

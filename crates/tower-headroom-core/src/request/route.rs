@@ -41,6 +41,8 @@ pub(super) struct Route<'a> {
     pub(super) model: Option<(&'a str, Naming)>,
     /// The answer is a stream unless the body says otherwise.
     pub(super) streams: bool,
+    /// The provider stores the answer unless the body says otherwise.
+    pub(super) stores: bool,
 }
 
 impl<'a> Route<'a> {
@@ -73,6 +75,7 @@ impl<'a> Route<'a> {
             endpoint: work.map(|work| (work, Evidence::Enough)),
             model: (!is_counter).then_some((model, naming)),
             streams: method.starts_with("stream"),
+            stores: false,
         })
     }
 
@@ -89,6 +92,7 @@ impl<'a> Route<'a> {
             endpoint: Some((work, Evidence::Enough)),
             model: Some((model, Naming::PathOnly)),
             streams: action.ends_with("stream"),
+            stores: false,
         })
     }
 
@@ -123,6 +127,7 @@ impl<'a> Route<'a> {
             model: deployment.map(|name| (name, Naming::PathOnly)),
             // Ollama streams by default.
             streams: parent == "api" && matches!(last, "chat" | "generate"),
+            stores: last == "responses",
         }
     }
 }

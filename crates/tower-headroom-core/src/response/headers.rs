@@ -1,26 +1,50 @@
-//! Quota headers, read in one pass and without allocating.
+//! Quota headers, read in one pass.
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, header::AGE};
 
 use super::{
-    ietf,
+    ietf::{self, Policies},
     time::{self, Clock},
 };
-use crate::{Quota, Reading, ResetForm, Unit};
+use crate::{Bucket, Quota, Reading, ResetForm, Unit, hash::stable_hash, media::is_one_of};
 
-/// Room for requests and tokens over four periods each, which is more than any provider sends.
-const MAX_METERS: usize = 8;
+/// Room for requests and tokens over six periods or scopes, which is more than any provider sends.
+const MAX_METERS: usize = 12;
 /// Anthropic rounds the tokens that remain to the nearest thousand.
 const ANTHROPIC_TOKEN_ROUNDING: u32 = 1000;
+/// Anthropic's fast mode has limits of its own.
+const ANTHROPIC_FAST: &str = "anthropic-fast-";
+
+/// How the names of quota headers begin, after any `x-`.
+const FAMILIES: [&str; 7] = [
+    "ratelimit-",
+    "rate-limit-",
+    "anthropic-ratelimit-",
+    ANTHROPIC_FAST,
+    "hubspot-ratelimit-",
+    // X
+    "user-limit-",
+    "app-limit-",
+];
+
+/// Scopes that cover only some of a key's requests, so that their figures must not pace the rest.
+const NARROW_SCOPES: [&str; 5] = ["end_user", "customer", "tag", "agent", "agent_session"];
+
+/// The name of a quota header without its field: `x-ratelimit-{before}-remaining-{after}`.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Name<'a> {
+    has_x: bool,
+    family: &'a str,
+    before: &'a str,
+    after: &'a str,
+}
 
 /// The headers that describe one limit.
 #[derive(Clone, Copy, Default)]
 struct Meter<'a> {
-    /// What their names share, such as `tokens-minute`. Empty for `x-ratelimit-remaining`.
-    name: &'a str,
-    is_anthropic: bool,
+    name: Name<'a>,
     /// Indexed by [`Field`].
     values: [Option<&'a HeaderValue>; 5],
 }
@@ -35,72 +59,124 @@ enum Field {
 }
 
 /// How each field is spelled. `reset-after` comes before its prefix, `reset`.
-const FIELDS: [(&str, Field); 5] = [
+const FIELDS: [(&str, Field); 6] = [
     ("limit", Field::Limit),
     ("remaining", Field::Remaining),
     ("reset-after", Field::ResetAfter),
     ("reset", Field::Reset),
     ("renewalperiod", Field::Window),
+    ("window", Field::Window),
 ];
 
-/// Adds to `quota` every reading in `headers`.
-pub(super) fn read_quota(headers: &HeaderMap, clock: &Clock<'_>, quota: &mut Quota) {
+/// Every reading in `headers`, and the bucket that they name.
+pub(super) fn read_quota(headers: &HeaderMap, clock: &Clock<'_>) -> Quota {
     let mut meters = [Meter::default(); MAX_METERS];
     let mut count = 0;
-    let mut has_ietf_fields = false;
+    let (mut has_ietf_fields, mut is_cached) = (false, false);
+    let (mut bucket, mut call_limit) = (None, None);
 
     for (header, value) in headers {
-        let header = header.as_str();
-        has_ietf_fields |= matches!(header, ietf::STATE | ietf::POLICY);
-        let Some((name, field, is_anthropic)) = split_name(header) else {
-            continue;
-        };
-        let known = meters[..count].iter().position(|meter| meter.name == name);
-        if let Some(meter) = meters.get_mut(known.unwrap_or(count)) {
-            (meter.name, meter.is_anthropic) = (name, is_anthropic);
-            meter.values[field as usize] = Some(value);
-            count += usize::from(known.is_none());
+        match header.as_str() {
+            ietf::STATE | ietf::POLICY => has_ietf_fields = true,
+            "x-ratelimit-resource" => bucket = Some(named(value.as_bytes(), false)),
+            "x-ratelimit-bucket" => bucket = Some(named(value.as_bytes(), true)),
+            "x-shopify-shop-api-call-limit" => call_limit = used_of_limit(value),
+            _ if header == AGE => is_cached |= self::count(value) > Some(0),
+            header => {
+                let Some((name, field)) = split_name(header) else {
+                    is_cached |= reports_cache_hit(header, value);
+                    continue;
+                };
+                let known = meters[..count].iter().position(|meter| meter.name == name);
+                if let Some(meter) = meters.get_mut(known.unwrap_or(count)) {
+                    meter.name = name;
+                    meter.values[field as usize] = Some(value);
+                    count += usize::from(known.is_none());
+                }
+            }
         }
     }
 
-    for meter in &meters[..count] {
-        if let Some((unit, mut reading)) = meter.read(clock) {
-            if has_ietf_fields && meter.name.is_empty() {
-                reading.window = ietf::window_of(headers, reading.limit).or(reading.window);
-            }
-            keep_tighter(quota, unit, reading);
+    let meters = &meters[..count];
+    let policies = has_ietf_fields.then(|| Policies::parse(headers));
+    let mut quota = Quota::default();
+    // A cache repeats the figures of an earlier call, which may have been someone else's.
+    if !is_cached {
+        let listed = policies
+            .as_ref()
+            .map_or(Vec::new(), |it| it.readings(headers, MAX_METERS));
+        quota = Quota::with_capacity(count + listed.len() + usize::from(call_limit.is_some()));
+        let metered = meters
+            .iter()
+            .filter_map(|it| it.read(policies.as_ref(), clock));
+        for (unit, reading) in metered.chain(listed).chain(call_limit) {
+            quota.add(unit, reading);
         }
     }
-    if has_ietf_fields {
-        for (unit, reading) in ietf::readings(headers) {
-            keep_tighter(quota, unit, reading);
-        }
-    }
+    let is_fast = meters.iter().any(|it| it.name.family == ANTHROPIC_FAST);
+    let fast = is_fast.then(|| named(ANTHROPIC_FAST.as_bytes(), false));
+    quota.set_bucket(bucket.or(fast).or_else(|| policies?.bucket()));
+    quota
 }
 
-/// A header's meter and field, and whether it is in Anthropic's form.
-fn split_name(header: &str) -> Option<(&str, Field, bool)> {
-    if let Some(rest) = header.strip_prefix("anthropic-ratelimit-") {
-        let (name, field) = FIELDS.iter().find_map(|&(spelling, field)| {
-            Some((rest.strip_suffix(spelling)?.strip_suffix('-')?, field))
-        })?;
-        // The unified headers describe a subscription, and count nothing.
-        return (!name.starts_with("unified")).then_some((name, field, true));
+fn named(name: &[u8], per_resource: bool) -> Bucket {
+    let id = stable_hash(name.trim_ascii());
+    Bucket { id, per_resource }
+}
+
+/// Whether this is a header such as `x-cache` or `cf-cache-status` that says "hit".
+fn reports_cache_hit(header: &str, value: &HeaderValue) -> bool {
+    let mut words = value.as_bytes().split(|byte| !byte.is_ascii_alphabetic());
+    (header.ends_with("-cache") || header.ends_with("cache-status"))
+        && words.any(|word| is_one_of(word, &["hit", "stale", "updating"]))
+}
+
+/// Shopify's `32/40`.
+fn used_of_limit(value: &HeaderValue) -> Option<(Unit, Reading)> {
+    let (used, limit) = text(value)?.split_once('/')?;
+    let (used, limit): (u64, u64) = (used.parse().ok()?, limit.parse().ok()?);
+    let mut reading = Reading::new(limit.saturating_sub(used));
+    reading.limit = Some(limit);
+    (limit > 0).then_some((Unit::Requests, reading))
+}
+
+fn split_name(header: &str) -> Option<(Name<'_>, Field)> {
+    let bare = header.strip_prefix("x-").unwrap_or(header);
+    let family = FAMILIES.into_iter().find(|it| bare.starts_with(it))?;
+    let words = &bare[family.len()..];
+    let mut start = 0;
+    loop {
+        let (before, rest) = words.split_at(start);
+        let found = FIELDS.iter().find_map(|&(spelling, field)| {
+            let after = rest.strip_prefix(spelling)?;
+            Some((
+                after.strip_prefix('-').or(after.is_empty().then_some(""))?,
+                field,
+            ))
+        });
+        if let Some((after, field)) = found {
+            let name = Name {
+                has_x: bare.len() < header.len(),
+                family,
+                before: before.trim_end_matches('-'),
+                after,
+            };
+            // Anthropic's unified headers describe a subscription, and count nothing.
+            return (!before.starts_with("unified")).then_some((name, field));
+        }
+        start += rest.find('-')? + 1;
     }
-    let rest = header.strip_prefix("x-").unwrap_or(header);
-    let rest = rest
-        .strip_prefix("ratelimit-")
-        .or_else(|| rest.strip_prefix("rate-limit-"))?;
-    FIELDS.iter().find_map(|&(spelling, field)| {
-        let name = rest.strip_prefix(spelling)?;
-        Some((name.strip_prefix('-').unwrap_or(name), field, false))
-    })
 }
 
 impl Meter<'_> {
-    fn read(&self, clock: &Clock<'_>) -> Option<(Unit, Reading)> {
+    fn read(&self, policies: Option<&Policies>, clock: &Clock<'_>) -> Option<(Unit, Reading)> {
         let value = |field: Field| self.values[field as usize];
-        let (unit, window) = unit_and_window(self.name)?;
+        let (unit, window) = match (self.name.before, self.name.after) {
+            (words, "") => unit_and_window(words)?,
+            (scope, _) if NARROW_SCOPES.contains(&scope) => return None,
+            // With the unit after the field, the words before it say whose limit this is.
+            (_, words) => unit_and_window(words)?,
+        };
         let mut reading = Reading::new(count(value(Field::Remaining)?)?);
         reading.limit = value(Field::Limit).and_then(count);
         if reading.limit == Some(0) {
@@ -109,8 +185,14 @@ impl Meter<'_> {
         }
         reading.window = window
             .or_else(|| time::duration(text(value(Field::Window)?)?))
+            .or_else(|| {
+                policies
+                    .filter(|_| unit == Unit::Requests)?
+                    .window_of(reading.limit?)
+            })
+            .or_else(|| ietf::window_in_limit(value(Field::Limit)?, reading.limit?))
             .filter(|window| !window.is_zero());
-        if self.is_anthropic && unit != Unit::Requests {
+        if self.name.family.starts_with("anthropic") && unit != Unit::Requests {
             reading.rounding = ANTHROPIC_TOKEN_ROUNDING;
         }
 
@@ -133,41 +215,32 @@ impl Meter<'_> {
     }
 }
 
-/// Reads a name such as `req-10-second`. One with an unknown word counts something else.
-fn unit_and_window(name: &str) -> Option<(Unit, Option<Duration>)> {
-    match name {
+/// Reads words such as `req-10-second` or `24hour`. With an unknown one they count something else.
+fn unit_and_window(words: &str) -> Option<(Unit, Option<Duration>)> {
+    match words {
         "" | "requests" => return Some((Unit::Requests, None)),
         "tokens" => return Some((Unit::Tokens, None)),
         _ => {}
     }
     let (mut unit, mut window, mut periods) = (Unit::Requests, None, 1_u16);
-    for word in name.split('-') {
+    for word in words.split('-') {
         match word {
             "input" | "prompt" => unit = Unit::InputTokens,
             "output" | "generated" => unit = Unit::OutputTokens,
             "tokens" if unit == Unit::Requests => unit = Unit::Tokens,
-            "tokens" | "requests" | "req" | "project" => {}
-            _ => match time::period(word) {
-                Some(period) => window = Some(period * periods.into()),
-                None => periods = word.parse().ok()?,
-            },
+            "tokens" | "requests" | "req" | "project" | "per" => {}
+            _ => {
+                let (digits, period) = time::split_while(word, |byte| byte.is_ascii_digit());
+                if !digits.is_empty() {
+                    periods = digits.parse().ok()?;
+                }
+                if !period.is_empty() {
+                    window = Some(time::period(period)? * periods.into());
+                }
+            }
         }
     }
     Some((unit, window))
-}
-
-/// Keeps the reading with less left. Of two that are equal, the shorter period sets the pace,
-/// unless both are spent: then the longer one sets the wait.
-fn keep_tighter(quota: &mut Quota, unit: Unit, new: Reading) {
-    let span = |reading: &Reading| (reading.window, reading.reset);
-    let is_tighter = quota.get(unit).is_none_or(|old| match new.remaining {
-        left if left != old.remaining => left < old.remaining,
-        0 => span(&new) > span(old),
-        _ => span(&new) < span(old),
-    });
-    if is_tighter {
-        quota.set(unit, new);
-    }
 }
 
 /// The whole number that opens a value, as in `100`, `99.0` or `100, 100;w=60`.

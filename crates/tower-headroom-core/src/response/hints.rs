@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
+
 use super::{
     evidence::Evidence,
     headers::text,
+    ietf::{self, Policies},
     rule::{KnownReset, Rule},
     time::{self, Clock},
 };
-use crate::{Kind, Limit, Unit};
+use crate::{Kind, Limit, Unit, media::is_one_of};
 
 /// The stated wait and the true reset.
 pub(super) fn wait_and_reset(
@@ -47,6 +50,17 @@ pub(super) fn wait_and_reset(
     (wait, reset)
 }
 
+/// What the provider tells its own SDK to do.
+pub(super) fn should_retry(headers: &HeaderMap) -> Option<bool> {
+    let names = ["x-should-retry", "stripe-should-retry"].into_iter();
+    let values = names.flat_map(|name| headers.get_all(name));
+    let answers = values.filter(|value| is_one_of(value.as_bytes(), &["true", "false"]));
+    // Where they disagree, "no" is the safe reading.
+    answers
+        .map(|value| is_one_of(value.as_bytes(), &["true"]))
+        .min()
+}
+
 fn positive(span: Option<Duration>) -> Option<Duration> {
     span.filter(|span| !span.is_zero())
 }
@@ -56,6 +70,8 @@ fn retry_after(evidence: &Evidence<'_>, clock: &Clock<'_>) -> Option<Duration> {
     precise
         .filter_map(|name| evidence.header(name))
         .find_map(time::millis)
+        // Traefik's is finer than its `Retry-After`.
+        .or_else(|| time::duration(evidence.header("x-retry-in")?))
         .or_else(|| {
             let values = evidence.headers.get_all("retry-after").into_iter();
             values
@@ -75,15 +91,16 @@ fn window_reset(evidence: &Evidence<'_>, clock: &Clock<'_>) -> Option<Duration> 
     ]
     .into_iter()
     .find_map(|name| evidence.header(name));
-    if reset.is_none() && !evidence.headers.contains_key(super::ietf::STATE) {
+    if reset.is_none() && !evidence.headers.contains_key(ietf::STATE) {
         return None;
     }
     let own_reset = || Some(clock.until_reset(reset?)?.0);
-    positive(match evidence.quota.get(Unit::Requests) {
+    let of_requests = match evidence.quota.get(Unit::Requests) {
         Some(reading) if reading.remaining > 0 => None,
         Some(reading) => reading.reset.or_else(own_reset),
         None => own_reset(),
-    })
+    };
+    positive(of_requests.max(Policies::parse(&evidence.headers).spent_reset()))
 }
 
 /// The last reset among the spent windows of a Claude or ChatGPT subscription.

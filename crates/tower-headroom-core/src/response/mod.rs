@@ -21,21 +21,25 @@
 //! assert_eq!(verdict.wait, Some(Duration::from_millis(1500)));
 //! ```
 
+mod codes;
 mod evidence;
 mod fields;
 mod headers;
 mod hints;
 mod ietf;
+mod output;
 mod peek;
 mod prose;
 mod rule;
 mod time;
 mod vendors;
+mod wording;
 
 use std::{sync::Arc, time::SystemTime};
 
 use http::{HeaderMap, StatusCode};
 
+pub use output::OutputScanner;
 pub use peek::{Peek, Shape};
 pub use rule::Rule;
 
@@ -74,11 +78,21 @@ impl Classifier {
         now: impl Fn() -> SystemTime,
     ) -> Verdict {
         let clock = Clock::new(headers, &now);
-        if let Some(verdict) = self.read_failure(status, headers, peek, &clock) {
-            return verdict;
+        let mut verdict = self
+            .read_failure(status, headers, peek, &clock)
+            .unwrap_or_else(|| {
+                let kind = match peek.ended_without_output() {
+                    true => Kind::ServerError,
+                    false => Kind::Ok,
+                };
+                Verdict {
+                    quota: headers::read_quota(headers, &clock),
+                    ..Verdict::new(kind)
+                }
+            });
+        if verdict.kind != Kind::Ok {
+            verdict.should_retry = hints::should_retry(headers);
         }
-        let mut verdict = Verdict::new(Kind::Ok);
-        headers::read_quota(headers, &clock, &mut verdict.quota);
         verdict
     }
 
@@ -97,18 +111,29 @@ impl Classifier {
 
         let body = error.as_deref().unwrap_or_default();
         let evidence = Evidence::gather(status, headers, peek.shape(), body, clock);
-        let own_rule = own_rules
-            .iter()
-            .find(|rule| (error.is_some() || rule.names(status)) && rule.matches(&evidence));
+        let own_rule = own_rules.iter().find(|rule| {
+            (error.is_some() || rule.names(status)) && rule.matches(&evidence, &evidence.text)
+        });
         let rule = match own_rule {
             Some(rule) => rule,
             None => error.and_then(|_| vendors::rule_for(&evidence))?,
         };
 
         let mut verdict = Verdict::new(rule.kind);
-        verdict.model_only = rule.model_only;
-        verdict.maybe_processed |= rule.maybe_processed;
         if rule.kind != Kind::Ok {
+            let is_unprocessed = match own_rule {
+                _ if status == StatusCode::TOO_MANY_REQUESTS => true,
+                _ if status.is_success() => false,
+                Some(rule) => rule.is_refusal() && !rule.rests_on_words(),
+                None => {
+                    !matches!(rule.kind, Kind::ServerError | Kind::Rejected)
+                        && vendors::proves_refusal(&evidence)
+                }
+            };
+            verdict.maybe_processed = !is_unprocessed;
+            verdict.names_account = rule.names_account && rule.rests_on_origin(&evidence);
+            verdict.model_gone =
+                rule.kind == Kind::Rejected && vendors::says_model_is_gone(&evidence);
             verdict.limit = rule.limit.or_else(|| evidence.limit(rule.kind));
             (verdict.wait, verdict.reset) =
                 hints::wait_and_reset(rule, verdict.limit, &evidence, clock);

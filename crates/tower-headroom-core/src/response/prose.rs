@@ -20,7 +20,7 @@ const WINDOWS: &[(Window, &[&str])] = &[
     ]),
     (Window::DayOrMore, &[
         "per day", "per week", "per month", "/ day", "/day", "/ week", "/week", "/ month", "/month",
-        "daily", "weekly", "monthly", "rpd", "tpd", "per 86400s", "per 24 hours", "for today",
+        "daily", "weekly", "monthly", "rpd", "tpd", "per 86400s", "per 24 hours", "24 hour", "for today",
         "this month", "今日", "每日",
     ]),
 ];
@@ -119,6 +119,14 @@ pub(super) fn requests_over_limit(normalised: &str) -> bool {
         (figure("): limit "), figure(", requested ")),
         (Some(limit), Some(requested)) if requested > limit
     )
+}
+
+/// Whether `label`, such as `limit: `, is anywhere followed by the number zero.
+pub(super) fn states_zero(normalised: &str, label: &str) -> bool {
+    normalised.split(label).skip(1).any(|rest| {
+        let (figure, _) = time::split_while(rest, |byte| byte.is_ascii_digit() || byte == b'.');
+        figure.trim_end_matches('.') == "0"
+    })
 }
 
 /// The first wait in a sentence such as `try again in 2m3s` or `resets at: <date>`.

@@ -4,7 +4,7 @@ use std::{borrow::Cow, time::Duration};
 
 use http::StatusCode;
 
-use super::{evidence::Evidence, headers::text, prose};
+use super::{evidence::Evidence, headers, prose};
 use crate::{Kind, Limit};
 
 /// Says that responses of a certain look mean a certain [`Kind`].
@@ -23,18 +23,24 @@ use crate::{Kind, Limit};
 /// Rules are tried on failures: a status of 400 or more, or an error inside a 2xx. Any other
 /// response can match only a rule that names its status, and then by its headers alone. Letter case
 /// never matters.
+///
+/// A rule for a throttle or an overload also declares that the request was not processed, so that
+/// any request is sent again. That does not hold for a 2xx, or for a rule that goes by phrases and
+/// has no code or header.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rule {
     statuses: Vec<u16>,
     codes: Vec<Cow<'static, str>>,
+    /// Recognises a family of codes, as a further alternative to `codes`.
+    code_family: Option<fn(&str) -> bool>,
     phrases: Vec<String>,
     headers: Vec<(Cow<'static, str>, Cow<'static, str>)>,
     check: Option<fn(&Evidence<'_>) -> bool>,
 
     pub(super) kind: Kind,
     pub(super) limit: Option<Limit>,
-    pub(super) model_only: bool,
+    pub(super) names_account: bool,
     pub(super) maybe_processed: bool,
     pub(super) known_reset: Option<KnownReset>,
 }
@@ -53,12 +59,13 @@ impl Rule {
         Self {
             statuses: Vec::new(),
             codes: Vec::new(),
+            code_family: None,
             phrases: Vec::new(),
             headers: Vec::new(),
             check: None,
             kind,
             limit: None,
-            model_only: false,
+            names_account: false,
             maybe_processed: false,
             known_reset: None,
         }
@@ -107,6 +114,11 @@ impl Rule {
         codes.iter().copied().fold(self, Self::code)
     }
 
+    pub(super) fn code_family(mut self, has: fn(&str) -> bool) -> Self {
+        self.code_family = Some(has);
+        self
+    }
+
     pub(super) fn phrases(self, phrases: &[&str]) -> Self {
         phrases.iter().fold(self, Self::phrase)
     }
@@ -117,11 +129,13 @@ impl Rule {
         self
     }
 
-    pub(super) fn model_only(mut self) -> Self {
-        self.model_only = true;
+    /// Marks the rule's codes as being about the whole account.
+    pub(super) fn names_account(mut self) -> Self {
+        self.names_account = true;
         self
     }
 
+    /// Marks the rule's codes as too vague to prove that nothing was done.
     pub(super) fn maybe_processed(mut self) -> Self {
         self.maybe_processed = true;
         self
@@ -136,20 +150,44 @@ impl Rule {
         self.statuses.contains(&status.as_u16())
     }
 
-    pub(super) fn matches(&self, evidence: &Evidence<'_>) -> bool {
+    /// Whether a response matches, with phrases looked for in `text`.
+    pub(super) fn matches(&self, evidence: &Evidence<'_>, text: &str) -> bool {
         fn met<T>(alternatives: &[T], holds: impl Fn(&T) -> bool) -> bool {
             alternatives.is_empty() || alternatives.iter().any(holds)
         }
         met(&self.statuses, |&status| {
             status == evidence.status || status == evidence.outer_status
-        }) && met(&self.codes, |code| evidence.has_code(code))
+        }) && (!self.has_codes() || evidence.codes().any(|code| self.has_code(code)))
             && met(&self.headers, |(name, wanted)| {
                 let values = evidence.headers.get_all(&**name).into_iter();
                 values
-                    .filter_map(text)
+                    .filter_map(headers::text)
                     .any(|value| value.eq_ignore_ascii_case(wanted))
             })
-            && met(&self.phrases, |phrase| evidence.says(phrase))
+            && met(&self.phrases, |phrase| prose::find(text, phrase).is_some())
             && self.check.is_none_or(|check| check(evidence))
+    }
+
+    /// Whether the rule goes by a header, or by a code that the origin itself has given.
+    pub(super) fn rests_on_origin(&self, evidence: &Evidence<'_>) -> bool {
+        !self.headers.is_empty() || evidence.own_codes().any(|code| self.has_code(code))
+    }
+
+    pub(super) fn rests_on_words(&self) -> bool {
+        !self.phrases.is_empty() && !self.has_codes() && self.headers.is_empty()
+    }
+
+    /// Whether what it recognises is a throttle or an overload that left the request undone.
+    pub(super) fn is_refusal(&self) -> bool {
+        (self.kind.is_throttle() || self.kind == Kind::Overloaded) && !self.maybe_processed
+    }
+
+    fn has_codes(&self) -> bool {
+        !self.codes.is_empty() || self.code_family.is_some()
+    }
+
+    fn has_code(&self, code: &str) -> bool {
+        self.codes.iter().any(|it| it.eq_ignore_ascii_case(code))
+            || self.code_family.is_some_and(|has| has(code))
     }
 }

@@ -153,12 +153,12 @@ pub(super) fn split_while(text: &str, keep: impl Fn(u8) -> bool) -> (&str, &str)
 pub(super) fn period(name: &str) -> Option<Duration> {
     Some(match name {
         "ms" | "millisecond" | "milliseconds" => Duration::from_millis(1),
-        "s" | "sec" | "secs" | "second" | "seconds" => Duration::from_secs(1),
+        "s" | "sec" | "secs" | "second" | "seconds" | "secondly" => Duration::from_secs(1),
         "m" | "min" | "mins" | "minute" | "minutes" => MINUTE,
-        "h" | "hr" | "hrs" | "hour" | "hours" => HOUR,
-        "d" | "day" | "days" => DAY,
+        "h" | "hr" | "hrs" | "hour" | "hours" | "hourly" => HOUR,
+        "d" | "day" | "days" | "daily" => DAY,
         "week" | "weeks" => 7 * DAY,
-        "month" | "months" => 30 * DAY,
+        "month" | "months" | "monthly" => 30 * DAY,
         _ => return None,
     })
 }

@@ -7,11 +7,12 @@
 mod counts;
 mod nesting;
 
-use std::{fmt, sync::LazyLock};
+use std::{fmt, ops::ControlFlow, sync::LazyLock};
 
+use http::HeaderMap;
 use memchr::memmem::Finder;
 
-use crate::Usage;
+use crate::{Usage, coding::Decoder};
 use counts::Counts;
 use nesting::{Nesting, Stop};
 
@@ -30,19 +31,49 @@ const MAX_DEPTH: i64 = 2;
 
 /// Finds `usage` in a JSON answer or an event stream, without holding the body back or copying it.
 ///
-/// It reads the forms of OpenAI, Anthropic, Gemini, Bedrock Converse and Groq. The body must not be
-/// compressed. How it is split into chunks makes no difference.
+/// It reads the forms of OpenAI, Anthropic, Gemini, Bedrock Converse and Groq. How the body is
+/// compressed or split into chunks makes no difference.
 ///
 /// ```
 /// use tower_headroom_core::{Usage, UsageScanner};
 ///
-/// let mut scanner = UsageScanner::default();
+/// let mut scanner = UsageScanner::new(&http::HeaderMap::new());
 /// scanner.feed(br#"{"choices": [], "usage": {"prompt_to"#);
 /// scanner.feed(br#"kens": 12, "completion_tokens": 5}}"#);
 /// assert_eq!(scanner.usage(), Some(Usage { input: 12, output: 5 }));
 /// ```
 #[derive(Default)]
 pub struct UsageScanner {
+    decoder: Decoder,
+    search: Search,
+}
+
+impl UsageScanner {
+    /// A scanner for the body of a response with these headers.
+    pub fn new(headers: &HeaderMap) -> Self {
+        Self {
+            decoder: Decoder::new(headers),
+            search: Search::default(),
+        }
+    }
+
+    /// Scans the next bytes of the body.
+    pub fn feed(&mut self, chunk: &[u8]) {
+        self.decoder.feed(chunk, |plain| {
+            self.search.feed(plain);
+            ControlFlow::Continue(())
+        });
+    }
+
+    /// The usage reported so far, if any. It is final once the body has ended.
+    pub fn usage(&self) -> Option<Usage> {
+        self.search.usage()
+    }
+}
+
+/// The search through the decompressed body.
+#[derive(Default)]
+struct Search {
     state: State,
     /// The counts from documents that have ended. Each event of a stream is a document.
     settled: Counts,
@@ -74,9 +105,8 @@ struct Candidate {
     nesting: Nesting,
 }
 
-impl UsageScanner {
-    /// Scans the next bytes of the body.
-    pub fn feed(&mut self, mut chunk: &[u8]) {
+impl Search {
+    fn feed(&mut self, mut chunk: &[u8]) {
         while !chunk.is_empty() {
             let used = match (&self.state, chunk[0]) {
                 (State::InObject(_), _) => self.continue_object(chunk),
@@ -91,8 +121,7 @@ impl UsageScanner {
         }
     }
 
-    /// The usage reported so far, if any. It is final once the body has ended.
-    pub fn usage(&self) -> Option<Usage> {
+    fn usage(&self) -> Option<Usage> {
         match &self.candidate {
             Some(candidate) => self.settled.updated(candidate.counts).usage(),
             None => self.settled.usage(),

@@ -1,6 +1,8 @@
 use std::collections::HashSet;
 
-use tower_headroom_core::request::{account, account_id, is_signed};
+use tower_headroom_core::request::{
+    account, account_id, is_credential, is_signed, strip_credentials,
+};
 
 use super::*;
 
@@ -133,4 +135,65 @@ fn the_digest_depends_on_the_seed() {
         account_id(&post(URL, &[]), 1),
         account_id(&post(URL, &[]), 2)
     );
+}
+
+#[test]
+fn a_credential_is_known_by_its_name() {
+    let credentials = "xi-api-key private-token apikey x-auth-token x-client-secret x_api_key \
+        x-shopify-access-token x-rapidapi-key x-accesstoken x-portkey-virtual-key";
+    for name in credentials.split(' ') {
+        assert!(is_credential(&name.parse().unwrap()), "{name}");
+        assert_ne!(
+            bytes(&post(URL, &[(name, "a")])),
+            bytes(&post(URL, &[(name, "b")])),
+            "{name}"
+        );
+    }
+    let others = "idempotency-key x-csrftoken x-xsrf-token x-trace-token x-portkey-metadata \
+        sec-websocket-key x-next-page-token x-max-tokens x-author user-agent";
+    for name in others.split(' ') {
+        assert!(!is_credential(&name.parse().unwrap()), "{name}");
+        assert_one_account(&[post(URL, &[]), post(URL, &[(name, "a")])]);
+    }
+}
+
+#[test]
+fn oauth_1_counts_by_its_consumer_and_token() {
+    let signed = |token: &str, nonce: u8| {
+        let value =
+            format!(r#"OAuth oauth_nonce="{nonce}", oauth_token="{token}",oauth_consumer_key="c""#);
+        post(URL, &[("authorization", &value)])
+    };
+    assert_one_account(&[signed("t", 1), signed("t", 2)]);
+    assert_ne!(bytes(&signed("t", 1)), bytes(&signed("u", 1)));
+
+    let bare = |value| bytes(&post(URL, &[("authorization", value)]));
+    assert_ne!(bare("OAuth one"), bare("OAuth two"));
+}
+
+#[test]
+fn stripping_leaves_nothing_of_the_account() {
+    let secret = [
+        "authorization",
+        "xi-api-key",
+        "cookie",
+        "cookie",
+        "openai-organization",
+        "openai-project",
+    ];
+    let mut headers = secret.map(|name| (name, "s")).to_vec();
+    headers.push(("idempotency-key", "k"));
+    for (uri, left) in [
+        (
+            "https://me:s@a.example/v1?Key=s&alt=sse;api%5Fkey=s&X-Amz-Signature=s",
+            "https://a.example/v1?alt=sse",
+        ),
+        ("/v1?access_token=s", "/v1"),
+        ("/v1?monkey=1&", "/v1?monkey=1&"),
+    ] {
+        let mut head = post(uri, &headers);
+        strip_credentials(&mut head);
+        assert_eq!(head.uri, left);
+        assert_eq!(head.headers.keys().collect::<Vec<_>>(), ["idempotency-key"]);
+    }
 }

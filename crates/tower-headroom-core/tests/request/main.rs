@@ -1,6 +1,7 @@
 //! Reading and rewriting requests.
 
 mod account;
+mod class;
 mod estimate;
 mod model;
 mod portable;

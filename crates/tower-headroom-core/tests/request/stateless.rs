@@ -87,6 +87,27 @@ fn only_the_callers_own_tools_are_harmless() {
         ),
         (json!({"systemTool": {"name": "nova_grounding"}}), false),
         (json!("code_interpreter"), false),
+        (json!({"type": "text_editor_20250728", "name": "e"}), true),
+        (json!({"type": "computer_toolset_20260801"}), true),
+        (json!({"type": "apply_patch"}), true),
+        (
+            json!({"type": "computer_use_preview", "environment": "browser"}),
+            true,
+        ),
+        (
+            json!({"type": "shell", "environment": {"type": "local"}}),
+            true,
+        ),
+        (
+            json!({"environment": {"type": "container_auto"}, "type": "shell"}),
+            false,
+        ),
+        (json!({"type": "bash_code_execution"}), false),
+        (json!({"type": "namespace", "tools": [function]}), true),
+        (
+            json!({"type": "namespace", "tools": [{"type": "mcp"}]}),
+            false,
+        ),
     ] {
         let tools = json!({"tools": [function, tool, function]});
         assert_eq!(
@@ -101,7 +122,7 @@ fn only_the_callers_own_tools_are_harmless() {
 #[test]
 fn stored_state_and_background_jobs_count_only_when_set() {
     for (field, set, unset) in [
-        ("store", json!(true), json!(false)),
+        ("thread", json!({"type": "create"}), json!(null)),
         ("background", json!(true), json!(null)),
         ("conversation", json!({"id": "c"}), json!(null)),
         ("previous_response_id", json!("r"), json!("")),
@@ -119,7 +140,45 @@ fn stored_state_and_background_jobs_count_only_when_set() {
             "{field}"
         );
     }
-    assert!(!facts(CHAT, r#"{"st\u006fre":true,"store":false}"#).is_stateless_inference());
+    assert!(!facts(CHAT, r#"{"thr\u0065ad":"t","thread":null}"#).is_stateless_inference());
+}
+
+#[test]
+fn a_stored_answer_may_be_asked_for_twice_but_not_shared() {
+    for (uri, store, is_cacheable) in [
+        ("/v1/responses", json!(null), false),
+        ("/v1/responses", json!(true), false),
+        ("/v1/responses", json!(false), true),
+        (CHAT, json!(null), true),
+        (CHAT, json!(true), false),
+    ] {
+        let facts = facts(uri, json!({"model": "m", "store": store}));
+        assert!(facts.is_stateless_inference());
+        assert_eq!(facts.is_cacheable(), is_cacheable, "{uri} {store}");
+    }
+    assert!(!facts(CHAT, json!({"background": true})).is_cacheable());
+}
+
+#[test]
+#[rustfmt::skip]
+fn text_generation_is_a_part_of_inference() {
+    let invoke = "/model/m/invoke";
+    for (uri, mut body, is_inference, is_text) in [
+        (CHAT, json!({}), true, true),
+        ("/v1/responses", json!({"previous_response_id": "r"}), true, true),
+        (GEMINI, json!({"generationConfig": {"responseModalities": ["TEXT"]}}), true, true),
+        (invoke, json!({"messages": [], "max_tokens": 9}), true, true),
+        (invoke, json!({"prompt": "a cat"}), true, false),
+        (GEMINI, json!({"generationConfig": {"responseModalities": ["TEXT", "IMAGE"]}}), true, false),
+        ("/v1/embeddings", json!({"input": "a"}), true, false),
+        ("/v1/messages/count_tokens", json!({"messages": []}), true, false),
+        ("/ask", json!({"messages": []}), true, false),
+        ("/v1/fine_tuning/jobs", json!({}), false, false),
+    ] {
+        body["model"] = "m".into();
+        let facts = facts(uri, &body);
+        assert_eq!((facts.is_inference(), facts.is_text_generation()), (is_inference, is_text), "{uri} {body}");
+    }
 }
 
 #[test]

@@ -15,8 +15,8 @@ use tower_headroom_core::{
 
 use crate::{Head, JSON, SSE, error, read};
 
-const AWS: &str = "content-type: application/vnd.amazon.eventstream";
-const CODINGS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
+pub(crate) const AWS: &str = "content-type: application/vnd.amazon.eventstream";
+pub(crate) const CODINGS: [&str; 4] = ["gzip", "deflate", "br", "zstd"];
 
 #[rustfmt::skip]
 const JSON_BODIES: &[(&str, Kind)] = &[
@@ -36,6 +36,13 @@ const JSON_BODIES: &[(&str, Kind)] = &[
     (r#"{"error":{"code":"rate_limit_exceeded"},"id":"r","object":"response"}"#, Ok),
     (r#"{"id":"p","error":"Rate limit hit","status":"failed"}"#, Ok),
     (r#"{"name":"operations/1","error":{"code":429}}"#, Ok),
+    (r#"{"errors":[{"type":"RATE_LIMITED"}]}"#, RateLimited),
+    (r#"{"extensions":{},"data":null,"errors":[{"extensions":{"code":"THROTTLED"}}]}"#, RateLimited),
+    (r#"{"errors":[{"extensions":{"code":"INTERNAL_SERVER_ERROR"}}]}"#, ServerError),
+    (r#"{"errors":[{"message":"No field `rate limit` here"}]}"#, Rejected),
+    (r#"{"errors":[{"type":"RATE_LIMITED"}],"data":{"a":1}}"#, Ok),
+    (r#"{"errors":[ ],"data":null}"#, Ok),
+    (r#"{"errors":[{"row":4,"message":"Rate limit"}],"imported":9}"#, Ok),
     ("[]", Ok),
     ("42", Ok),
 ];
@@ -58,6 +65,11 @@ const ERROR_EVENTS: &[(&str, Kind)] = &[
     ("data: {\"type\":\"response.failed\",\"response\":{\"error\":{\"code\":\"insufficient_quota\"}}}\n\n", Billing),
     ("data: {\"error\":{\"message\":\"Overloaded\",\"http_status_code\":422}}\n\n", Overloaded),
     ("data: {\"error\":{\"type\":\"invalid_request_error\"}}\n\n", Rejected),
+    ("event: error\ndata: {\"code\":\"cyber_policy\"}\n\n", Rejected),
+    ("event: error\ndata: {\"code\":\"empty_image_file\"}\n\n", Rejected),
+    ("event: error\ndata: {\"code\":\"vector_store_timeout\"}\n\n", ServerError),
+    ("data: {\"error\":\"Your traffic increased too quickly\"}\n\n", SlowDown),
+    ("data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"error\"}]}\n\n", ServerError),
 ];
 
 const CONTENT_EVENTS: &[&str] = &[
@@ -68,7 +80,7 @@ const CONTENT_EVENTS: &[&str] = &[
     "event: content_block_delta\ndata: {\"delta\":{\"text\":\"error\"}}\n\n",
 ];
 
-fn compress(coding: &str, plain: &[u8]) -> Vec<u8> {
+pub(crate) fn compress(coding: &str, plain: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
     let mut encoder: Box<dyn Write> = match coding {
         "gzip" => Box::new(GzEncoder::new(&mut packed, Compression::default())),
@@ -83,7 +95,7 @@ fn compress(coding: &str, plain: &[u8]) -> Vec<u8> {
 }
 
 /// What a server has sent after flushing `plain`, with its stream still open.
-fn flushed(coding: &str, plain: &[u8]) -> Vec<u8> {
+pub(crate) fn flushed(coding: &str, plain: &[u8]) -> Vec<u8> {
     macro_rules! flush {
         ($encoder:expr) => {{
             let mut encoder = $encoder;
@@ -104,7 +116,7 @@ fn flushed(coding: &str, plain: &[u8]) -> Vec<u8> {
     }
 }
 
-fn aws_frame(header: &str, value: &str, payload: &str) -> Vec<u8> {
+pub(crate) fn aws_frame(header: &str, value: &str, payload: &str) -> Vec<u8> {
     let lengths = [7, 0, value.len() as u8];
     let headers = [
         &[header.len() as u8],
@@ -300,9 +312,14 @@ fn chunking_never_matters() {
 
         let headers = format!("{content_type}\ncontent-encoding: {coding}");
         let head = Head::new(pick(rng, &[200, 200, 429]), &headers);
-        let whole = head.peek([&body[..]]);
+        let streams = pick(rng, &[None, Some(false), Some(true)]);
+        let peek = |size| match streams {
+            Some(streams) => head.peek_at_inference(streams, body.chunks(size)),
+            None => head.peek(body.chunks(size)),
+        };
+        let whole = peek(usize::MAX);
         for size in [1, rng.random_range(2..40)] {
-            let split = head.peek(body.chunks(size));
+            let split = peek(size);
             let case = format!("{headers}\n{}", body.escape_ascii());
             assert_eq!(head.verdict(&split), head.verdict(&whole), "{case}");
             assert_eq!(split.wants_more(), whole.wants_more(), "{case}");

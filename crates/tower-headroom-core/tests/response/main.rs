@@ -1,9 +1,14 @@
 //! The response reader, through its public API.
 
 mod bodies;
+mod compressed;
 mod hints;
+mod inference;
+mod output;
+mod proof;
 mod quota;
 mod vendors;
+mod wording;
 
 use std::time::{Duration, SystemTime};
 
@@ -48,6 +53,18 @@ impl Head {
 
     fn peek<'a>(&self, chunks: impl IntoIterator<Item = &'a [u8]>) -> Peek {
         let mut peek = Peek::new(self.0, &self.1, Peek::DEFAULT_LIMIT);
+        for chunk in chunks {
+            peek.feed(&Bytes::copy_from_slice(chunk));
+        }
+        peek
+    }
+
+    fn peek_at_inference<'a>(
+        &self,
+        streams: bool,
+        chunks: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Peek {
+        let mut peek = Peek::of_inference(self.0, &self.1, Peek::DEFAULT_LIMIT, streams);
         for chunk in chunks {
             peek.feed(&Bytes::copy_from_slice(chunk));
         }

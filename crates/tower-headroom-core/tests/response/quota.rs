@@ -120,3 +120,98 @@ fn junk_gives_no_reading() {
     head.1.insert("x-ratelimit-remaining", not_text);
     assert_eq!(head.verdict(&head.peek([])).quota.iter().count(), 0);
 }
+
+#[test]
+fn every_period_is_a_reading_of_its_own() {
+    let headers = "x-ratelimit-remaining-tokens-minute: 70\nx-ratelimit-remaining-requests-day: 5
+                   x-ratelimit-remaining-requests-minute: 30";
+    let quota = read(200, headers, "").quota;
+    let readings: Vec<_> = quota
+        .iter()
+        .map(|(unit, it)| (unit, it.window, it.remaining))
+        .collect();
+    let (minute, day) = (secs(60.0), secs(86_400.0));
+    assert_eq!(
+        readings,
+        [
+            (Requests, minute, 30),
+            (Requests, day, 5),
+            (Tokens, minute, 70)
+        ]
+    );
+}
+
+#[test]
+fn a_scope_may_stand_before_the_field() {
+    let key = meter("x-ratelimit-api_key-{}-requests", "50", "41", "9");
+    assert_eq!(reading(&key, Requests).remaining, 41);
+    let team = "x-ratelimit-team-remaining-requests: 8\n";
+    assert_eq!(reading(&format!("{team}{key}"), Requests).remaining, 8);
+    for other in [
+        "x-ratelimit-end_user-remaining-requests: 0",
+        "x-ratelimit-api_key-remaining-max_parallel_requests: 0",
+        "llm_provider-x-ratelimit-remaining-requests: 0",
+    ] {
+        assert_eq!(reading(&format!("{key}{other}"), Requests).remaining, 41);
+    }
+}
+
+#[test]
+fn a_limit_in_two_forms_is_one_reading_with_its_window() {
+    let legacy = meter("x-ratelimit-{}", "20", "19", "1768305611");
+    for standard in [
+        meter("ratelimit-{}", "20", "19", "10") + "ratelimit-policy: 20;w=10",
+        "ratelimit: limit=20, remaining=19, reset=10\nratelimit-policy: 20;w=10".into(),
+        "ratelimit: \"20-in-10sec\"; r=19; t=10
+         ratelimit-policy: \"20-in-10sec\"; q=20; w=10; pk=:YWJj:"
+            .into(),
+    ] {
+        let quota = read(200, &format!("{legacy}{standard}"), "").quota;
+        let readings: Vec<_> = quota.iter().map(|(_, it)| (it.window, it.reset)).collect();
+        assert_eq!(readings, [(secs(10.0), secs(10.0))], "{standard}");
+    }
+    let docker = "ratelimit-limit: 20;w=600\nratelimit-remaining: 3;w=600";
+    assert_eq!(reading(docker, Requests).window, secs(600.0));
+    assert_eq!(
+        reading("x-shopify-shop-api-call-limit: 3/80", Requests).remaining,
+        77
+    );
+}
+
+#[test]
+fn a_response_names_its_bucket() {
+    let bucket = |headers| read(200, headers, "").quota.bucket();
+    assert_eq!(
+        bucket("x-ratelimit-remaining: 3\nratelimit-policy: 9;w=60"),
+        None
+    );
+    // FNV-1a, which must not change while processes of two versions share a store.
+    let core = bucket("x-ratelimit-resource: a").unwrap();
+    assert_eq!((core.id, core.per_resource), (0xaf63_dc4c_8601_ec8c, false));
+    assert_ne!(bucket("x-ratelimit-resource: b"), Some(core));
+    assert!(bucket("x-ratelimit-bucket: a").unwrap().per_resource);
+    assert!(bucket("anthropic-fast-input-tokens-remaining: 9").is_some());
+
+    let both = bucket("ratelimit-policy: \"m\";q=9, \"d\";q=99\nratelimit: \"m\";r=1");
+    assert_eq!(
+        both,
+        bucket("ratelimit-policy: \"d\";q=99, \"m\";q=9\nratelimit: \"d\";r=1")
+    );
+    assert_ne!(both, bucket("ratelimit-policy: \"m\";q=9"));
+}
+
+#[test]
+fn an_answer_from_a_cache_has_no_readings() {
+    for (header, readings) in [
+        ("age: 4", 0),
+        ("x-cache: MISS, HIT", 0),
+        ("cf-cache-status: STALE", 0),
+        ("cache-status: edge; hit", 0),
+        ("age: 0", 1),
+        ("x-cache: Miss from cloudfront", 1),
+        ("cf-cache-status: DYNAMIC", 1),
+    ] {
+        let quota = read(200, &format!("x-ratelimit-remaining: 0\n{header}"), "").quota;
+        assert_eq!(quota.iter().count(), readings, "{header}");
+    }
+}

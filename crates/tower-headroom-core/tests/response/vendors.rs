@@ -31,6 +31,10 @@ const BODIES: &[(u16, &str, &str, Kind, Option<Limit>)] = &[
     (400, "400", r#"Upstream said {"error":{"code":"429","message":"Busy"}} and gave up"#, RateLimited, None),
     (403, "", "That tripped a secondary rate limit.", RateLimited, None),
     (429, "", "Stay within the API usage limits.", RateLimited, None),
+    (429, "lock_timeout", "A concurrent call holds this invoice.", RateLimited, None),
+    (400, "LimitExceededException", "Rate exceeded for shard 2.", RateLimited, None),
+    (403, "app_rate_limit_reached", "", RateLimited, None),
+    (403, "quotaExceeded", "Quota exceeded for queries per minute.", RateLimited, Some(Requests)),
     // Ramps
     (503, "slow_down", "Ease off.", SlowDown, None),
     (429, "rate_limit_error", "Past the usage increase rate for output tokens per minute.", SlowDown, Some(OutputTokens)),
@@ -50,7 +54,10 @@ const BODIES: &[(u16, &str, &str, Kind, Option<Limit>)] = &[
     (429, "1308", "请稍候", QuotaExhausted, None),
     (429, "usage_limit_reached", "", QuotaExhausted, None),
     (403, "403", "Token quota is exceeded for this subscription.", QuotaExhausted, Some(Tokens)),
+    (403, "quotaExceeded", "None left.", QuotaExhausted, None),
     // Money
+    (401, "", "Insufficient credits on this key.", Billing, None),
+    (500, "api_error", "insufficient balance (7)", Billing, None),
     (429, "project_spend_limit_exceeded", "Rate limit: 60 requests per minute.", Billing, None),
     (429, "1309", "请稍候", Billing, None),
     (429, "429", "OpenAIException: you exceeded your current quota", Billing, None),
@@ -72,6 +79,11 @@ const BODIES: &[(u16, &str, &str, Kind, Option<Limit>)] = &[
     (400, "", "Unknown tool 'rate limit overloaded insufficient balance'.", Rejected, None),
     (404, "1113", "No such order.", Rejected, None),
     (402, "card_error", "Declined.", Rejected, None),
+    (400, "invalid_rate_limit", "It must be positive.", Rejected, None),
+    (400, "LimitExceededException", "The maximum number of tags is 50.", Rejected, None),
+    (403, "quotaExceeded", "Storage quota exceeded for this drive.", Rejected, None),
+    (498, "", "That token is not permitted.", Rejected, None),
+    (500, "server_error", "The prompt is too long for this slot.", Rejected, None),
 ];
 
 #[test]
@@ -94,6 +106,7 @@ fn headers_give_the_kind() {
         (429, "x-codex-secondary-used-percent: 100", QuotaExhausted),
         (429, "x-ratelimit-remaining-tokens-month: 0", QuotaExhausted),
         (429, "ratelimit: \"d\";r=0;t=9\nratelimit-policy: \"d\";q=5;w=86400", QuotaExhausted),
+        (429, "x-app-limit-24hour-remaining: 0\nx-rate-limit-remaining: 9", QuotaExhausted),
         (403, "x-ratelimit-remaining: 0", RateLimited),
         (403, "x-ratelimit-remaining: 12", Rejected),
         (503, "x-envoy-ratelimited: true", RateLimited),
@@ -106,21 +119,38 @@ fn headers_give_the_kind() {
 }
 
 #[test]
-fn only_a_stated_refusal_rules_out_processing() {
-    for (status, body, kind, maybe_processed) in [
-        (408, "", ServerError, true),
-        (522, "", ServerError, true),
-        (504, "<p>Perhaps it is overloaded.</p>", ServerError, true),
-        (503, "<h1>Unavailable</h1>", Overloaded, true),
-        (503, "reset reason: remote reset", ServerError, true),
-        (503, "reset reason: overflow", Overloaded, false),
-        (503, "The server is busy", Overloaded, false),
-        (529, "", Overloaded, false),
-        (429, "", RateLimited, false),
+fn other_statuses_and_formats_give_the_kind() {
+    for (status, body, kind) in [
+        (408, "", ServerError),
+        (522, "", ServerError),
+        (501, "", Rejected),
+        (504, "<p>Perhaps it is overloaded.</p>", ServerError),
+        (503, "<h1>Unavailable</h1>", Overloaded),
+        (503, "reset reason: remote reset", ServerError),
+        (503, "reset reason: overflow", Overloaded),
+        (
+            403,
+            "<style>a{b:c}</style><h1>Error</h1><p>1015</p>",
+            RateLimited,
+        ),
+        (
+            400,
+            r#"{"__type":"aws.queue#RequestThrottled"}"#,
+            RateLimited,
+        ),
+        (
+            400,
+            "<Fault><Code>EC2ThrottledException</Code></Fault>",
+            RateLimited,
+        ),
+        (503, "<?xml?><Error><Code>SlowDown</Code></Error>", SlowDown),
+        (
+            403,
+            "<Error><Code>AccessDenied</Code><Key>rate limit</Key></Error>",
+            Rejected,
+        ),
     ] {
-        let verdict = read(status, "", body);
-        assert_eq!(verdict.kind, kind, "{status} {body}");
-        assert_eq!(verdict.maybe_processed, maybe_processed, "{status} {body}");
+        assert_eq!(read(status, "", body).kind, kind, "{status} {body}");
     }
 }
 
@@ -148,10 +178,11 @@ fn googles_daily_limit_outranks_its_per_minute_limit() {
 }
 
 #[test]
-fn a_limit_of_zero_closes_one_model() {
-    let verdict = read(429, "", google("Spent, limit: 0", &["RequestsPerDay"]));
-    assert_eq!((verdict.kind, verdict.model_only), (Billing, true));
-    assert!(!read(429, "", error("insufficient_quota", "")).model_only);
+fn a_limit_of_zero_never_clears() {
+    let kind = |message| read(429, "", google(message, &["RequestsPerMinute"])).kind;
+    assert_eq!(kind("Spent, limit: 0"), Billing);
+    assert_eq!(kind("Spent, limit: 0.5"), RateLimited);
+    assert_eq!(kind("Over your limit of 0 tokens per minute."), TooLarge);
 }
 
 #[test]

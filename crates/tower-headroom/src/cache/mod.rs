@@ -196,7 +196,7 @@ impl Stage for Caching {
         let control = Control::of(&call.head.headers);
         if control.no_store
             || call.head.extensions.get::<SkipCache>().is_some()
-            || !call.facts().is_some_and(Facts::is_stateless_inference)
+            || !call.facts().is_some_and(Facts::is_cacheable)
         {
             savings::cache_lookup(call, Lookup::Bypass);
             return next.send(call).await;

@@ -55,7 +55,7 @@ impl Failure {
                 .headers()
                 .get(SHOULD_RETRY)
                 .is_some_and(|v| v == "false"),
-            model_only: verdict.model_only,
+            model_only: !verdict.names_account,
             stop: *stop,
         })
     }

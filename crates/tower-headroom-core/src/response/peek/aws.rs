@@ -1,9 +1,13 @@
 //! Looks for an exception at the start of an AWS binary event stream, as Bedrock sends it.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, BytesMut};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Progress;
+use super::{
+    Progress,
+    event::{self, Outcome},
+};
 
 /// A frame opens with its own length, the length of its headers and a checksum, of four bytes each.
 const PRELUDE: usize = 12;
@@ -13,12 +17,12 @@ const TRAILER: usize = 4;
 const STRING: u8 = 7;
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct AwsPeek {
     unread: BytesMut,
-    error: Option<Box<str>>,
+    error: Option<String>,
 }
 
-impl Reader {
+impl AwsPeek {
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Progress {
         self.unread.extend_from_slice(bytes);
         while let Some(mut prelude) = self.unread.get(..PRELUDE) {
@@ -31,11 +35,10 @@ impl Reader {
             else {
                 return Progress::Done;
             };
-            if header(headers, ":event-type") != Some("messageStart") {
-                self.error = header(headers, ":exception-type").map(|code| {
-                    let error = json!({ "code": code, "error": String::from_utf8_lossy(payload) });
-                    error.to_string().into()
-                });
+            if let Some(outcome) = judge(headers, payload) {
+                if let Outcome::Error(error) = outcome {
+                    self.error = Some(error);
+                }
                 return Progress::Done;
             }
             self.unread.advance(length);
@@ -47,6 +50,25 @@ impl Reader {
     pub(super) fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
+}
+
+/// What a frame settles, if anything.
+fn judge(headers: &[u8], payload: &[u8]) -> Option<Outcome> {
+    if let Some(code) = header(headers, ":exception-type").or(header(headers, ":error-code")) {
+        let error = json!({ "code": code, "error": String::from_utf8_lossy(payload) });
+        return Some(Outcome::Error(error.to_string()));
+    }
+    match (header(headers, ":event-type"), wrapped_event(payload)) {
+        (Some("messageStart"), _) => None,
+        (Some("chunk"), Some(data)) => event::judge("", data),
+        _ => Some(Outcome::Output),
+    }
+}
+
+/// The model's own event, which Bedrock's `invoke` sends in base64.
+fn wrapped_event(payload: &[u8]) -> Option<String> {
+    let chunk: Value = serde_json::from_slice(payload).ok()?;
+    String::from_utf8(BASE64_STANDARD.decode(chunk["bytes"].as_str()?).ok()?).ok()
 }
 
 fn header<'a>(headers: &'a [u8], name: &str) -> Option<&'a str> {

@@ -5,11 +5,11 @@
 
 use super::Progress;
 
-/// Longer than any key or value that [`Reader::judge`] looks for.
+/// Longer than any key or value that [`JsonPeek::judge`] looks for.
 const WORD: usize = 24;
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct JsonPeek {
     /// The bytes so far, unless they have proved healthy.
     kept: Vec<u8>,
     belief: Belief,
@@ -21,6 +21,10 @@ pub(super) struct Reader {
     /// The start of the current string.
     word: [u8; WORD],
     word_len: u8,
+    /// The body answers an inference call, so it is no report on a stored resource.
+    is_inference: bool,
+    /// A member has been seen that a GraphQL response cannot have.
+    is_not_graphql: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -30,7 +34,9 @@ enum Belief {
     Healthy,
     /// An error, unless a later member shows a stored resource or an answer.
     Suspect,
-    /// The status has said so.
+    /// A GraphQL failure, unless it has data too, or turns out not to be GraphQL.
+    GraphQlErrors,
+    /// The status, or the state of a generation, has said so.
     Failed,
 }
 
@@ -44,6 +50,8 @@ enum Place {
     InKey,
     BeforeValue,
     InValue,
+    /// After the `[` of `errors`, which is often empty.
+    InErrors,
     /// Within a value that has been judged.
     Skipping,
     SkippingString,
@@ -54,11 +62,16 @@ enum Place {
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Key {
     Error,
+    Errors,
+    Extensions,
+    Data,
     Object,
     Type,
     Status,
     /// Part of an answer, or of a stored resource whose `error` is about that resource.
     Content,
+    /// Part of a stored resource, and also of a generation that has failed.
+    Record,
     #[default]
     Other,
 }
@@ -69,8 +82,8 @@ enum Value<'a> {
     Opening(u8),
 }
 
-impl Reader {
-    /// A reader that keeps any body, and stops early only at the end of a JSON object.
+impl JsonPeek {
+    /// Keeps any body, and stops early only at the end of a JSON object.
     pub(super) fn of_failure() -> Self {
         Self {
             belief: Belief::Failed,
@@ -78,12 +91,15 @@ impl Reader {
         }
     }
 
-    pub(super) fn error(&self) -> Option<&[u8]> {
-        matches!(self.belief, Belief::Suspect | Belief::Failed).then_some(&self.kept)
+    pub(super) fn of_inference() -> Self {
+        Self {
+            is_inference: true,
+            ..Self::default()
+        }
     }
 
-    pub(super) fn saw_an_object(&self) -> bool {
-        self.depth > 0
+    pub(super) fn error(&self) -> Option<&[u8]> {
+        (!matches!(self.belief, Belief::Open | Belief::Healthy)).then_some(&self.kept)
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Progress {
@@ -134,6 +150,16 @@ impl Reader {
             }
             (Place::BeforeKey, b'"') => (self.place, self.word_len) = (Place::InKey, 0),
             (Place::BeforeValue, b'"') => (self.place, self.word_len) = (Place::InValue, 0),
+            (Place::BeforeValue, b'[') if self.key == Key::Errors => {
+                (self.place, self.depth) = (Place::InErrors, 2);
+            }
+            (Place::InErrors, _) => {
+                if byte == b'{' && self.belief == Belief::Open && !self.is_not_graphql {
+                    self.belief = Belief::GraphQlErrors;
+                }
+                self.place = Place::Skipping;
+                return self.step(byte);
+            }
             (Place::BeforeValue, _) => {
                 self.judge(Value::Opening(byte));
                 self.place = Place::Skipping;
@@ -188,14 +214,19 @@ impl Reader {
         if self.place == Place::InKey {
             self.key = match word {
                 b"error" => Key::Error,
+                b"errors" => Key::Errors,
+                b"extensions" => Key::Extensions,
+                b"data" => Key::Data,
                 b"object" => Key::Object,
                 b"type" => Key::Type,
                 b"status" => Key::Status,
-                b"candidates" | b"content" | b"data" | b"output" | b"result" | b"results"
-                | b"response" | b"text" | b"name" | b"state" | b"done" | b"created_at"
-                | b"custom_id" => Key::Content,
+                b"candidates" | b"content" | b"output" | b"result" | b"results" | b"response"
+                | b"text" | b"name" | b"state" | b"done" | b"custom_id" => Key::Content,
+                b"created_at" => Key::Record,
                 _ => Key::Other,
             };
+            self.is_not_graphql |= !matches!(self.key, Key::Errors | Key::Extensions | Key::Data);
+            self.conclude_healthy_if(self.is_not_graphql && self.belief == Belief::GraphQlErrors);
             self.place = Place::BeforeValue;
             return;
         }
@@ -217,12 +248,19 @@ impl Reader {
                 false
             }
             (Key::Error, _) => is_open,
-            (_, Value::Opening(b'n')) => false,
+            (_, Value::Opening(b'n')) | (Key::Extensions, _) => false,
+            (Key::Status, Value::String(b"failed")) if self.is_inference => {
+                self.belief = Belief::Failed;
+                false
+            }
+            (Key::Object, Value::String(b"response")) | (Key::Record, _) if self.is_inference => {
+                false
+            }
             // OpenRouter puts its errors in the envelope of a completion.
             (Key::Object, Value::String(kind)) => !kind.starts_with(b"chat.completion"),
             // The state of a job, as opposed to an HTTP status.
             (Key::Status, Value::String([first, ..])) => !first.is_ascii_digit(),
-            (Key::Content, _) => true,
+            (Key::Content | Key::Data | Key::Record, _) => true,
             (_, Value::Opening(b'{' | b'[')) => is_open,
             _ => false,
         };
