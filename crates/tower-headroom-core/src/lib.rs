@@ -14,6 +14,7 @@ mod tokens;
 mod usage;
 mod verdict;
 
+pub mod affinity;
 pub mod budget;
 pub mod completion;
 pub mod embeddings;

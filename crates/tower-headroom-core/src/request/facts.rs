@@ -162,9 +162,15 @@ fn generates_text(work: Option<Work>, estimate: Estimate, fields: &Fields<'_>) -
 }
 
 /// Whether the body is compressed, so that its bytes are not what the provider reads.
-pub(super) fn is_encoded(head: &Parts) -> bool {
+pub(crate) fn is_encoded(head: &Parts) -> bool {
     let mut codings = head.headers.get_all(CONTENT_ENCODING).into_iter();
     codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+}
+
+/// Whether the provider may cache the request's prompt, which it does only to generate.
+pub(crate) fn has_prompt_cache(head: &Parts) -> bool {
+    let endpoint = Route::of(head.uri.path()).endpoint;
+    !matches!(endpoint, Some((Work::Encode | Work::Count, _)))
 }
 
 /// Returns the model that the body names, and whether all of the body was understood.

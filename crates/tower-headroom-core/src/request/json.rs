@@ -11,7 +11,7 @@ use crate::media::BYTE_ORDER_MARK;
 const MAX_DEPTH: u8 = 64;
 
 /// Receives the parts of a value. An array is passed as its elements, one after another.
-pub(super) trait Reader<'de> {
+pub(crate) trait Reader<'de> {
     /// Takes a string, unescaped but not always valid UTF-8.
     fn string(&mut self, _text: &[u8]) {}
 
@@ -30,13 +30,13 @@ pub(super) trait Reader<'de> {
 }
 
 /// The body without its byte order mark, if it starts like a JSON object.
-pub(super) fn as_object(body: &[u8]) -> Option<&[u8]> {
+pub(crate) fn as_object(body: &[u8]) -> Option<&[u8]> {
     let json = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
     json.trim_ascii_start().starts_with(b"{").then_some(json)
 }
 
 /// Passes `json` to `reader`, up to the first error.
-pub(super) fn read<'de>(json: &'de [u8], reader: &mut impl Reader<'de>) -> serde_json::Result<()> {
+pub(crate) fn read<'de>(json: &'de [u8], reader: &mut impl Reader<'de>) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_slice(json);
     let walk = Walk {
         reader,
@@ -49,13 +49,13 @@ pub(super) fn read<'de>(json: &'de [u8], reader: &mut impl Reader<'de>) -> serde
 }
 
 /// Where `part` lies in `whole`, if it was borrowed from there.
-pub(super) fn span(whole: &[u8], part: &[u8]) -> Option<Range<usize>> {
+pub(crate) fn span(whole: &[u8], part: &[u8]) -> Option<Range<usize>> {
     let start = whole.element_offset(part.first()?)?;
     Some(start..start + part.len())
 }
 
 /// The value of a field, not yet parsed.
-pub(super) struct Value<'a, 'de, A> {
+pub(crate) struct Value<'a, 'de, A> {
     map: &'a mut A,
     name: &'a [u8],
     json: &'de [u8],
@@ -63,7 +63,7 @@ pub(super) struct Value<'a, 'de, A> {
 }
 
 impl<'de, A: MapAccess<'de>> Value<'_, 'de, A> {
-    pub(super) fn read(self, reader: &mut impl Reader<'de>) -> Result<(), A::Error> {
+    pub(crate) fn read(self, reader: &mut impl Reader<'de>) -> Result<(), A::Error> {
         let walk = Walk {
             reader,
             json: self.json,
@@ -73,24 +73,24 @@ impl<'de, A: MapAccess<'de>> Value<'_, 'de, A> {
         self.map.next_value_seed(walk)
     }
 
-    pub(super) fn skip(self) -> Result<(), A::Error> {
+    pub(crate) fn skip(self) -> Result<(), A::Error> {
         self.map.next_value().map(|IgnoredAny| ())
     }
 
     /// The value as it is written.
-    pub(super) fn raw(self) -> Result<&'de str, A::Error> {
+    pub(crate) fn raw(self) -> Result<&'de str, A::Error> {
         self.map.next_value().map(RawValue::get)
     }
 
     /// Whether the value is anything but the ways in which clients spell "not set".
-    pub(super) fn truthy(self) -> Result<bool, A::Error> {
+    pub(crate) fn truthy(self) -> Result<bool, A::Error> {
         let raw = self.raw()?;
         let is_empty_array = (raw.strip_prefix('[')).is_some_and(|rest| rest.trim_start() == "]");
         Ok(!is_empty_array && !matches!(raw, "null" | "false" | "\"\""))
     }
 
     /// The value as a count, saturating. Providers also accept one in quotes.
-    pub(super) fn count(self) -> Result<Option<u64>, A::Error> {
+    pub(crate) fn count(self) -> Result<Option<u64>, A::Error> {
         let number = self.raw()?.trim_matches('"').parse::<f64>().ok();
         Ok(number.filter(|n| *n >= 0.0).map(|n| n as u64))
     }
