@@ -5,6 +5,7 @@ use compact_str::CompactString;
 use http::{Method, header::CONTENT_ENCODING, request::Parts};
 use percent_encoding::percent_decode_str;
 
+use super::abridged::Abridged;
 use super::class::{Variant, class_and_resource};
 use super::fields::Fields;
 use super::route::{Evidence, Route, Work};
@@ -44,8 +45,9 @@ impl Facts {
     /// Reads a request in one pass over its body. Pass an empty body for one that is not buffered.
     pub fn read(head: &Parts, body: &Bytes) -> Self {
         let route = Route::of(head.uri.path());
+        let object = json::as_object(body).map(Abridged::of);
         let mut fields = Fields::default();
-        let (model_in_body, is_readable) = read_body(head, body, &mut fields);
+        let (model_in_body, is_readable) = read_body(head, body, object.as_ref(), &mut fields);
         let model = route
             .model
             .map(|(name, _)| percent_decode_str(name).decode_utf8_lossy().into())
@@ -176,18 +178,19 @@ pub(crate) fn has_prompt_cache(head: &Parts) -> bool {
 /// Returns the model that the body names, and whether all of the body was understood.
 fn read_body<'a>(
     head: &Parts,
-    body: &'a [u8],
+    body: &[u8],
+    object: Option<&'a Abridged<'_>>,
     fields: &mut Fields<'a>,
 ) -> (Option<CompactString>, bool) {
     if is_encoded(head) {
         return (None, false);
     }
-    if let Some(object) = json::as_object(body) {
-        let is_readable = json::read(object, fields).is_ok();
+    if let Some(object) = object {
+        let is_readable = json::read_abridged(object, fields).is_ok();
         // The model may lie beyond a value that can be skipped but not read, such as `1e999`.
         let literal = (fields.model).or_else(|| match is_readable {
             true => None,
-            false => rewrite::model_literals(object)?.pop(),
+            false => rewrite::model_literals(&object.json)?.pop(),
         });
         let model = literal.and_then(|literal| serde_json::from_str(literal).ok());
         return (model, is_readable);

@@ -162,8 +162,12 @@ struct Prompt<'a, 'de>(&'a mut Fields<'de>);
 
 impl<'de> Reader<'de> for Prompt<'_, 'de> {
     fn string(&mut self, text: &[u8]) {
+        self.long_string(text, text.len());
+    }
+
+    fn long_string(&mut self, start: &[u8], length: usize) {
         self.0.output.prompts += 1;
-        Content(&mut self.0.prompt).string(text);
+        Content(&mut self.0.prompt).long_string(start, length);
     }
 
     fn number(&mut self) {

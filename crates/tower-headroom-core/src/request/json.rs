@@ -5,6 +5,7 @@ use std::{borrow::Cow, fmt, ops::Range};
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::abridged::{Abridged, Cut};
 use crate::media::BYTE_ORDER_MARK;
 
 /// Deeper values are skipped, which takes no stack and stays clear of `serde_json`'s limit of 128.
@@ -14,6 +15,11 @@ const MAX_DEPTH: u8 = 64;
 pub(crate) trait Reader<'de> {
     /// Takes a string, unescaped but not always valid UTF-8.
     fn string(&mut self, _text: &[u8]) {}
+
+    /// Takes the start of a string from [abridged](Abridged) JSON, and its whole length.
+    fn long_string(&mut self, start: &[u8], _length: usize) {
+        self.string(start);
+    }
 
     fn number(&mut self) {}
 
@@ -37,12 +43,28 @@ pub(crate) fn as_object(body: &[u8]) -> Option<&[u8]> {
 
 /// Passes `json` to `reader`, up to the first error.
 pub(crate) fn read<'de>(json: &'de [u8], reader: &mut impl Reader<'de>) -> serde_json::Result<()> {
+    walk(json, &[], reader)
+}
+
+pub(super) fn read_abridged<'de>(
+    abridged: &'de Abridged<'_>,
+    reader: &mut impl Reader<'de>,
+) -> serde_json::Result<()> {
+    walk(&abridged.json, &abridged.cuts, reader)
+}
+
+fn walk<'de>(
+    json: &'de [u8],
+    cuts: &'de [Cut],
+    reader: &mut impl Reader<'de>,
+) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_slice(json);
     let walk = Walk {
         reader,
         json,
+        cuts,
         depth: 0,
-        at_string: false,
+        string_at: None,
     };
     walk.deserialize(&mut parser)?;
     parser.end()
@@ -59,6 +81,7 @@ pub(crate) struct Value<'a, 'de, A> {
     map: &'a mut A,
     name: &'a [u8],
     json: &'de [u8],
+    cuts: &'de [Cut],
     depth: u8,
 }
 
@@ -67,8 +90,9 @@ impl<'de, A: MapAccess<'de>> Value<'_, 'de, A> {
         let walk = Walk {
             reader,
             json: self.json,
+            cuts: self.cuts,
             depth: self.depth,
-            at_string: self.first_byte() == Some(&b'"'),
+            string_at: self.start().filter(|&at| self.json[at] == b'"'),
         };
         self.map.next_value_seed(walk)
     }
@@ -96,27 +120,28 @@ impl<'de, A: MapAccess<'de>> Value<'_, 'de, A> {
     }
 
     /// Looks ahead, which serde cannot, from the place of the name. An escaped name has no place.
-    fn first_byte(&self) -> Option<&u8> {
-        let after_name = self.json.get(span(self.json, self.name)?.end + 1..)?;
-        after_name
-            .iter()
-            .find(|byte| **byte != b':' && !byte.is_ascii_whitespace())
+    fn start(&self) -> Option<usize> {
+        let after_name = span(self.json, self.name)?.end + 1;
+        let mut rest = self.json.get(after_name..)?.iter();
+        Some(after_name + rest.position(|byte| *byte != b':' && !byte.is_ascii_whitespace())?)
     }
 }
 
 struct Walk<'a, 'de, R> {
     reader: &'a mut R,
     json: &'de [u8],
+    cuts: &'de [Cut],
     depth: u8,
-    /// A value known to be a string is read as bytes, which needs no UTF-8 validation.
-    at_string: bool,
+    /// Where the value starts, if it is known to be a string. It is then read as bytes, which needs
+    /// no UTF-8 validation.
+    string_at: Option<usize>,
 }
 
 impl<'de, R: Reader<'de>> DeserializeSeed<'de> for Walk<'_, 'de, R> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        if self.at_string {
+        if self.string_at.is_some() {
             parser.deserialize_bytes(self)
         } else if self.depth < MAX_DEPTH {
             parser.deserialize_any(self)
@@ -162,7 +187,15 @@ impl<'de, R: Reader<'de>> Visitor<'de> for Walk<'_, 'de, R> {
     }
 
     fn visit_bytes<E>(self, text: &[u8]) -> Result<(), E> {
-        self.reader.string(text);
+        match self
+            .cuts
+            .binary_search_by_key(&self.string_at, |cut| Some(cut.at))
+        {
+            Ok(cut) => self
+                .reader
+                .long_string(text, text.len() + self.cuts[cut].omitted),
+            Err(_) => self.reader.string(text),
+        }
         Ok(())
     }
 
@@ -171,8 +204,9 @@ impl<'de, R: Reader<'de>> Visitor<'de> for Walk<'_, 'de, R> {
             let element = Walk {
                 reader: &mut *self.reader,
                 json: self.json,
+                cuts: self.cuts,
                 depth: self.depth + 1,
-                at_string: false,
+                string_at: None,
             };
             if elements.next_element_seed(element)?.is_none() {
                 return Ok(());
@@ -186,6 +220,7 @@ impl<'de, R: Reader<'de>> Visitor<'de> for Walk<'_, 'de, R> {
                 map: &mut map,
                 name: &name,
                 json: self.json,
+                cuts: self.cuts,
                 depth: self.depth + 1,
             };
             self.reader.field(&name, value)?;

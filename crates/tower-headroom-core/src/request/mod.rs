@@ -20,6 +20,7 @@
 //! # Ok::<(), http::Error>(())
 //! ```
 
+mod abridged;
 mod account;
 mod class;
 mod credentials;

@@ -33,20 +33,20 @@ impl Size {
         self.tokens += TOKENS_PER_MEDIUM;
     }
 
-    fn add_text(&mut self, text: &[u8]) {
-        if is_data_url(text) {
+    fn add_text(&mut self, start: &[u8], length: usize) {
+        if is_data_url(start) {
             self.add_medium();
         } else {
-            self.text_bytes += text.len() as u64;
+            self.text_bytes += length as u64;
         }
     }
 
     /// Adds a string from a field that may hold either text or a file.
-    fn add_text_or_base64(&mut self, text: &[u8]) {
-        if is_base64(text) {
+    fn add_text_or_base64(&mut self, start: &[u8], length: usize) {
+        if is_base64(start) {
             self.add_medium();
         } else {
-            self.add_text(text);
+            self.add_text(start, length);
         }
     }
 }
@@ -68,7 +68,11 @@ pub(super) struct Content<'a>(pub(super) &'a mut Size);
 
 impl<'de> Reader<'de> for Content<'_> {
     fn string(&mut self, text: &[u8]) {
-        self.0.add_text(text);
+        self.long_string(text, text.len());
+    }
+
+    fn long_string(&mut self, start: &[u8], length: usize) {
+        self.0.add_text(start, length);
     }
 
     fn number(&mut self) {
@@ -111,7 +115,11 @@ struct Unknown<'a>(&'a mut Size);
 
 impl<'de> Reader<'de> for Unknown<'_> {
     fn string(&mut self, text: &[u8]) {
-        self.0.add_text_or_base64(text);
+        self.long_string(text, text.len());
+    }
+
+    fn long_string(&mut self, start: &[u8], length: usize) {
+        self.0.add_text_or_base64(start, length);
     }
 
     fn field<A: MapAccess<'de>>(
@@ -128,7 +136,11 @@ pub(super) struct Data<'a>(pub(super) &'a mut Size);
 
 impl<'de> Reader<'de> for Data<'_> {
     fn string(&mut self, text: &[u8]) {
-        self.0.add_text_or_base64(text);
+        self.long_string(text, text.len());
+    }
+
+    fn long_string(&mut self, start: &[u8], length: usize) {
+        self.0.add_text_or_base64(start, length);
     }
 
     fn number(&mut self) {

@@ -1,3 +1,4 @@
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tower_headroom_core::Estimate;
 
@@ -183,4 +184,44 @@ fn other_calls_cost_no_tokens() {
     }
     let (get, ()) = Request::get(CHAT).body(()).unwrap().into_parts();
     assert_eq!(Facts::read(&get, &Bytes::new()).estimate(), nothing);
+}
+
+#[test]
+fn a_long_text_counts_by_its_bytes_however_it_is_escaped() {
+    #[rustfmt::skip]
+    const PIECES: [(&str, usize); 12] = [
+        ("let x = 1; ", 11), ("u", 1), ("é", 2), ("語", 3), (r"\n", 1), (r#"\""#, 1), (r"\/", 1),
+        (r"\\", 1), (r"\u003c", 1), (r"\u00e9", 2), (r"\u8a9e", 3), (r"\ud83d\ude00", 4),
+    ];
+    let body = |texts: &[String]| {
+        let messages: Vec<_> = texts
+            .iter()
+            .map(|it| format!(r#"{{"content" : "{it}"}}"#))
+            .collect();
+        format!(
+            r#"{{"metadata":"{}","messages":[{}],"model":"m"}}"#,
+            texts[0],
+            messages.join(",")
+        )
+    };
+    let rng = &mut StdRng::seed_from_u64(3);
+    for _ in 0..200 {
+        let (kinds, mut bytes) = (rng.random_range(5..=PIECES.len()), 0);
+        let texts = [(); 4].map(|()| {
+            let pieces = (0..rng.random_range(0..1500)).map(|_| PIECES[rng.random_range(0..kinds)]);
+            let pieces = pieces.inspect(|(_, length)| bytes += length);
+            pieces.map(|(written, _)| written).collect::<String>()
+        });
+        let facts = facts(CHAT, body(&texts));
+        assert_eq!(facts.estimate().input, bytes.div_ceil(4) as u64);
+        assert!(facts.model() == Some("m") && facts.is_stateless_inference());
+    }
+
+    let file = format!(
+        r#"{{"messages":[{{"data":"{}"}}]}}"#,
+        r"QUJDREVGR0g\/".repeat(9000)
+    );
+    assert_eq!(input(CHAT, file), 1000);
+    let cut_off = format!(r#"{{"input":"{}\u00"#, r"a\n".repeat(9000));
+    assert!(!facts(CHAT, cut_off).is_stateless_inference());
 }
