@@ -32,6 +32,16 @@ fn check(input: &[u8]) -> Option<()> {
         return None;
     }
     let json: Value = serde_json::from_slice(&message.body).ok()?;
+    // In a large body, long strings are measured and not parsed. That must change nothing.
+    let padded = Facts::read(
+        &head,
+        &[&message.body[..], &[b' '; 1 << 15]].concat().into(),
+    );
+    assert_eq!(padded.estimate().input, facts.estimate().input);
+    assert_eq!(
+        padded.is_stateless_inference(),
+        facts.is_stateless_inference()
+    );
     if json["background"] == true {
         assert!(!facts.is_stateless_inference());
     }

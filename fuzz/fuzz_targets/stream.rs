@@ -1,17 +1,17 @@
-//! Gives the body of a 200 to everything that reads one: the peek, the usage scanner, the cache's
-//! check for completeness, and the merging and splitting of embeddings.
+//! Gives the body of a 200 to everything that reads one: the peek, the scanners, the cache's check
+//! for completeness, and the merging and splitting of embeddings.
 //!
 //! The first line is the limit on the peek.
 #![no_main]
 
-use headroom_fuzz::{CHUNK_SIZES, Message};
+use headroom_fuzz::{Message, same_in_any_chunks};
 use http::StatusCode;
 use serde_json::Value;
 use tower_headroom_core::{
     UsageScanner,
-    completion::{Ending, is_complete},
+    completion::{Ending, decompress, is_complete},
     embeddings::{self, Inputs, Portion},
-    response::Peek,
+    response::{OutputScanner, Peek},
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -21,7 +21,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let limit = message.first_line.parse().unwrap_or(usize::MAX);
     let limit = limit.min(Peek::DEFAULT_LIMIT);
     message.verdict(StatusCode::OK, limit);
-    scan_usage(&message.body);
+    for streams in [false, true] {
+        let peek = || Peek::of_inference(StatusCode::OK, &message.headers, limit, streams);
+        message.verdict_with(StatusCode::OK, peek);
+    }
+    scan(&message);
 
     let is_whole = |ending| is_complete(&message.headers, &message.body, ending, limit);
     assert!(is_whole(Ending::Clean) || !is_whole(Ending::Abandoned));
@@ -30,15 +34,24 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     split_in_two(&message.body);
 });
 
-fn scan_usage(body: &[u8]) {
-    let in_chunks_of = |size| {
-        let mut scanner = UsageScanner::default();
+fn scan(Message { headers, body, .. }: &Message<'_>) {
+    let usage = |size| {
+        let mut scanner = UsageScanner::new(headers);
         body.chunks(size).for_each(|chunk| scanner.feed(chunk));
         scanner.usage()
     };
-    let whole = in_chunks_of(usize::MAX);
-    for size in CHUNK_SIZES {
-        assert_eq!(in_chunks_of(size), whole, "in chunks of {size}");
+    let has_output = |size| {
+        let mut scanner = OutputScanner::new(headers);
+        body.chunks(size)
+            .filter(|chunk| scanner.feed(chunk))
+            .count()
+            > 0
+    };
+    // How much comes out of a corrupt body before its fault depends on the chunks.
+    if decompress(headers, body, Peek::DEFAULT_LIMIT).is_some() {
+        same_in_any_chunks(|size| (usage(size), has_output(size)));
+    } else {
+        _ = (usage(7), has_output(7));
     }
 }
 

@@ -1,16 +1,16 @@
 //! Reads a fuzzer's input as something like HTTP on the wire, so that seeds are plain text.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    fmt::Debug,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, request::Parts};
 use tower_headroom_core::{
-    Verdict,
+    Kind, Verdict,
     response::{Classifier, Peek},
 };
-
-/// Chunk sizes that a reader's result must not depend on.
-pub const CHUNK_SIZES: [usize; 3] = [1, 7, 100];
 
 /// A first line, header lines, a blank line and a body. Malformed headers are left out.
 pub struct Message<'a> {
@@ -45,22 +45,36 @@ impl<'a> Message<'a> {
         Some((head, words.next().unwrap_or_default()))
     }
 
-    /// The verdict on this as a response, checked to be the same however the body is split.
+    /// The verdict on this as the answer to an ordinary call.
     pub fn verdict(&self, status: StatusCode, peek_limit: usize) -> Verdict {
-        let in_chunks_of = |size: usize| {
-            let mut peek = Peek::new(status, &self.headers, peek_limit);
+        self.verdict_with(status, || Peek::new(status, &self.headers, peek_limit))
+    }
+
+    /// The verdict from a peek of any kind, checked to be the same however the body is split.
+    pub fn verdict_with(&self, status: StatusCode, new_peek: impl Fn() -> Peek) -> Verdict {
+        let verdict = same_in_any_chunks(|size| {
+            let mut peek = new_peek();
             for chunk in self.body.chunks(size) {
                 peek.feed(&self.body.slice_ref(chunk));
             }
+            peek.end();
             let now = || SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
             Classifier::new().classify(status, &self.headers, &peek, now)
-        };
-        let whole = in_chunks_of(usize::MAX);
-        for size in CHUNK_SIZES {
-            assert_eq!(in_chunks_of(size), whole, "in chunks of {size}");
+        });
+        if status.is_success() || matches!(status.as_u16(), 500 | 502 | 504) {
+            assert_eq!(verdict.maybe_processed, verdict.kind != Kind::Ok);
         }
-        whole
+        verdict
     }
+}
+
+/// What `read` makes of a body in chunks of a given size, checked to be the same for any size.
+pub fn same_in_any_chunks<T: PartialEq + Debug>(read: impl Fn(usize) -> T) -> T {
+    let whole = read(usize::MAX);
+    for size in [1, 7, 100] {
+        assert_eq!(read(size), whole, "in chunks of {size}");
+    }
+    whole
 }
 
 pub fn split_once<'a>(bytes: &'a [u8], mark: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
