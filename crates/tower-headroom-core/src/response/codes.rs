@@ -13,16 +13,17 @@ const SUFFIXES: [&str; 5] = ["exception", "error", "exceeded", "reached", "hit"]
 
 /// What the code says when a request is at fault, whoever sends it and however often.
 #[rustfmt::skip]
-const REQUEST_FAULTS: [&str; 23] = [
-    "invalid", "unsupported", "validation", "badrequest", "mismatch", "notfound", "image",
+const REQUEST_FAULTS: &[&str] = &[
+    "invalid", "unsupported", "validation", "badrequest", "mismatch", "notfound", "emptyimage",
+    "downloadimage", "parseerror", "inspection",
     "toolarge", "toolong", "toosmall", "contextlength", "contextsize", "contextwindow",
     "policy", "violation", "safety", "contentfilter", "moderation",
     "authentic", "unauthorized", "permission", "forbidden", "denied",
 ];
 
 #[rustfmt::skip]
-const SERVER_FAULTS: [&str; 6] = [
-    "servererror", "internal", "apierror", "timeout", "deadlineexceeded", "badgateway",
+const SERVER_FAULTS: &[&str] = &[
+    "servererror", "internal", "apierror", "timeout", "deadlineexceeded", "gateway", "upstream",
 ];
 
 /// `ThrottledException`, `userRateLimitExceeded` or `graphql_rate_limit`, but not
@@ -37,7 +38,7 @@ pub(super) fn is_throttle(code: &str) -> bool {
 
 pub(super) fn is_request_fault(code: &str) -> bool {
     let letters = letters(code);
-    REQUEST_FAULTS.iter().any(|it| letters.contains(it))
+    REQUEST_FAULTS.iter().any(|it| letters.contains(it)) && !is_server_fault(code)
 }
 
 pub(super) fn is_server_fault(code: &str) -> bool {

@@ -140,7 +140,7 @@ impl<'a> Fields<'a> {
         let body = body.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']);
         match body.as_bytes().first() {
             Some(b'<') => found.read_markup(body),
-            Some(b'{' | b'[') => found.read_json(body, Place::TOP),
+            Some(b'{' | b'[' | b'"') => found.read_json(body, Place::TOP),
             _ => found.read_message(body, Place::TOP),
         }
         found
@@ -152,7 +152,7 @@ impl<'a> Fields<'a> {
         let Some(code) = element("<Code>") else {
             return self.add_message(&wording::without_tags(markup));
         };
-        self.note(Field::Code, code, Place::TOP);
+        self.note(Field::Code, code.trim(), Place::TOP);
         self.read_message(element("<Message>").unwrap_or_default(), Place::TOP);
     }
 
@@ -167,6 +167,11 @@ impl<'a> Fields<'a> {
         }
         if !json.is_empty() {
             let (quoting, is_own) = (place.quoting + 1, false);
+            // Python's SDKs and gateways print an error in their own notation.
+            let json = match json.starts_with("{'") {
+                true => &json.replace('\'', "\"").replace(": None", ": null"),
+                false => json,
+            };
             self.read_json(json, Place { quoting, is_own });
         }
     }

@@ -20,7 +20,7 @@ const WINDOWS: &[(Window, &[&str])] = &[
     ]),
     (Window::DayOrMore, &[
         "per day", "per week", "per month", "/ day", "/day", "/ week", "/week", "/ month", "/month",
-        "daily", "weekly", "monthly", "rpd", "tpd", "per 86400s", "per 24 hours", "24 hour", "for today",
+        "daily", "weekly", "monthly", "rpd", "tpd", "per 86400s", "per 24 hours", "24 hour", "/24h", "per 1 day", "per 1 month", "for today",
         "this month", "今日", "每日",
     ]),
 ];
@@ -88,6 +88,20 @@ pub(super) fn find(text: &str, phrase: &str) -> Option<usize> {
         let joins_after =
             phrase.ends_with(is_word) && text[start + phrase.len()..].starts_with(is_word);
         !joins_before && !joins_after
+    })
+}
+
+/// Whether `phrase` stands at the start of a clause, give or take a subject such as "your team".
+/// A message that repeats its input does so further in.
+pub(super) fn opens_clause(text: &str, phrase: &str) -> bool {
+    // Three spaces are what normalising makes of a dash.
+    const BREAKS: [&str; 6] = ["\n", ". ", ", ", "   ", "error: ", "exception: "];
+    find(text, phrase).is_some_and(|start| {
+        let clause_starts = BREAKS
+            .iter()
+            .filter_map(|it| Some(text[..start].rfind(it)? + it.len()));
+        let subject = &text[clause_starts.max().unwrap_or(0)..start];
+        subject.split_whitespace().count() <= 2 && !subject.contains([':', '[', '('])
     })
 }
 

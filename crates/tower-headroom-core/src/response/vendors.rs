@@ -20,15 +20,18 @@ const REFUSED: &[u16] = &[429, 403, IN_BODY];
 /// Where a refusal's code shows that nothing was done. A 500, 502 or 504 may wrap the refusal of
 /// any later step.
 const CONCLUSIVE: &[u16] = &[400, 403, 413, 420, 498, 503, 509, 529];
+/// Wording that means an account without money, under any status that a gateway may choose.
+const UNPAID: &[&str] = &[
+    "credit balance is too low",
+    "reached your api usage limits",
+    "budget has been exceeded",
+    "exceededbudget",
+    "make sure your account is in good standing",
+];
 /// What a quota is about when it counts things kept, which no wait gives back.
+#[rustfmt::skip]
 const STOCKS: &[&str] = &[
-    "storage",
-    "disk",
-    "space",
-    "mailbox",
-    "seats",
-    "files",
-    "instances",
+    "storage", "disk", "space", "size", "mailbox", "seats", "files", "instances", "projects",
 ];
 
 static DECISIVE: LazyLock<Vec<Rule>> = LazyLock::new(decisive);
@@ -144,7 +147,7 @@ fn decisive() -> Vec<Rule> {
             "ModelTimeoutException", "ModelStreamErrorException", "ModelErrorException",
             "RequestTimeout", "RequestTimeoutException",
         ]),
-        rule(Rejected).status(402).code("card_error"),
+        rule(Rejected).status(402).codes(&["card_error", "card_declined"]),
         rule(Billing).status(402),
     ]
 }
@@ -177,14 +180,14 @@ fn general() -> Vec<Rule> {
             it.window == Some(Window::Short) || prose::limit(&it.words) == Some(Limit::Concurrency)
         }),
 
-        // Anthropic, LiteLLM and DashScope send these as a 400 or 401 too.
-        rule(Billing).statuses(REFUSED).statuses(&[400, 401, 500]).phrases(&[
-            "credit balance is too low", "reached your api usage limits", "budget has been exceeded",
-            "ExceededBudget", "account is in good standing",
-        ]),
-        rule(Billing).phrase("api usage limits").when(|it| it.status == 400 || it.says("specified")),
+        // Anthropic, LiteLLM and DashScope send these as a 400 too, which may repeat any input.
+        rule(Billing).statuses(REFUSED).statuses(&[401, 500]).phrases(UNPAID),
+        rule(Billing).status(400).when(|it| UNPAID.iter().any(|phrase| prose::opens_clause(&it.words, phrase))),
+        rule(Billing).phrase("api usage limits").when(|it| {
+            (it.status == 400 || it.says("specified")) && prose::opens_clause(&it.words, "you")
+        }),
         // xAI, Fireworks (412), Moonshot, Gemini, and gateways that pick a status of their own
-        rule(Billing).statuses(REFUSED).statuses(&[401, 412, 500]).phrases(&[
+        rule(Billing).statuses(REFUSED).statuses(&[401, 412, 500, 503]).phrases(&[
             "all available credits", "spending limit", "spend limit", "spending cap", "spend cap",
             "insufficient balance", "insufficient credit", "insufficient credits", "out of credits",
             "credits are depleted", "credit balance exhausted", "past invoices",
@@ -228,13 +231,14 @@ fn general() -> Vec<Rule> {
             it.window == Some(Window::Short) && (it.says("quota") || it.says("usage limit"))
         }),
 
-        rule(RateLimited).status(429),
+        rule(RateLimited).statuses(&[429, 420]),
         rule(RateLimited).code_family(codes::is_throttle)
             .codes(&["RESOURCE_EXHAUSTED", "dailyLimitExceeded"]),
         // GitHub, and gateways that keep only the words of an error
         rule(RateLimited).statuses(REFUSED).phrases(&[
             "rate limit", "rate limits", "rate limited", "too many requests", "abuse detection",
-            "throttled", "rate exceeded", "increased too quickly",
+            "throttled", "rate exceeded", "request limit reached", "request limit exceeded",
+            "increased too quickly",
         ]),
         rule(RateLimited).status(IN_BODY).phrases(&["usage limit", "quota exceeded"])
             .when(|it| it.shape == Shape::Events),
@@ -247,7 +251,7 @@ fn general() -> Vec<Rule> {
         rule(Rejected).statuses(&[500, IN_BODY]).phrases(&[
             "input is too large", "input is too long", "prompt is too long", "maximum context length",
             "exceeds the context", "exceeds the available context", "content policy",
-            "content management policy",
+            "content management policy", "input validation error",
         ]),
         rule(Rejected).statuses(&[501, 505]),
 
@@ -256,14 +260,15 @@ fn general() -> Vec<Rule> {
         rule(Overloaded).status(498).when(|it| it.is_blank()),
         // nginx's limiter refuses with a bare 503, but so does a proxy that lost its origin.
         rule(Overloaded).status(503),
-        rule(Overloaded).status(IN_BODY).codes(&["UNAVAILABLE", "service_unavailable_error"])
-            .maybe_processed(),
+        rule(Overloaded).status(IN_BODY).maybe_processed()
+            .codes(&["UNAVAILABLE", "service_unavailable", "service_unavailable_error"]),
         rule(ServerError).when(|it| it.status == 408 || it.status >= 500),
         rule(Rejected).when(|it| it.status >= 400),
 
         // What is left is an error inside a 2xx that states no status.
-        rule(ServerError).code_family(codes::is_server_fault),
         rule(Rejected).code_family(codes::is_request_fault),
+        rule(ServerError).code_family(codes::is_server_fault),
+        rule(ServerError).phrases(&["internal error", "internal server error", "something went wrong"]),
         // A stream that breaks had been accepted. Many APIs answer any bad request with a 200.
         rule(ServerError).when(|it| it.shape == Shape::Events),
         rule(Rejected).when(|it| !it.is_blank()),

@@ -1,6 +1,7 @@
 //! Separates what an error says itself from the paths, input and advice that it includes.
 
 use super::time;
+use crate::media::is_one_of;
 
 /// Words with which a message complains of input that it then repeats.
 const COMPLAINTS: [&str; 10] = [
@@ -16,9 +17,9 @@ const COMPLAINTS: [&str; 10] = [
     "such",
 ];
 
-/// What stands before a quotation that is the error's own: the name of one of Google's limits, or
-/// a member of an error that is quoted in Python's notation or cut short.
-const BEFORE_OWN_NAMES: [&str; 2] = ["metric", "limit"];
+/// Words before a quotation that is the error's own, such as the name of one of Google's limits.
+const INTRODUCTIONS: [&str; 4] = ["metric", "limit", "error:", "message:"];
+/// The members that are read of an error which is malformed or cut short.
 const OWN_MEMBERS: [&str; 6] = ["message", "error", "type", "code", "status", "detail"];
 
 /// `Unknown field: …` up to its colon. What follows is the caller's text.
@@ -100,7 +101,10 @@ fn introduces_own_words(before: &str) -> bool {
     let before = before.strip_suffix(' ').unwrap_or(before);
     match before.strip_suffix("\":") {
         Some(key) => OWN_MEMBERS.iter().any(|it| key.ends_with(it)),
-        None => BEFORE_OWN_NAMES.iter().any(|it| before.ends_with(it)),
+        None => is_one_of(
+            before.rsplit(' ').next().unwrap_or_default().as_bytes(),
+            &INTRODUCTIONS,
+        ),
     }
 }
 

@@ -27,6 +27,8 @@ fn quoted_input_is_no_cause() {
         error("", &format!("The value '{broke}' isn't a colour.")),
         error("", &format!("There's no tool called \"{broke}\"")),
         error("", &format!("Cannot use `{broke}` or “{broke}”.")),
+        error("", &format!("Your note says that {broke}, which is rude.")),
+        error("", &format!("Not permitted: {broke}")),
         error("", &format!("Invalid message: {broke}")),
         error(
             "",
@@ -41,6 +43,18 @@ fn quoted_input_is_no_cause() {
 }
 
 #[test]
+fn a_relayed_cause_is_still_read() {
+    for message in [
+        "router.BadRequestError: Your credit balance is too low",
+        "The call to the vendor failed - Your credit balance is too low",
+        "Error code: 429 - {'error': {'param': None, 'code': 'insufficient_quota'}}",
+    ] {
+        assert_eq!(read(400, "", error("", message)).kind, Billing, "{message}");
+    }
+    assert_eq!(read(429, "", r#""No more per day""#).kind, QuotaExhausted);
+}
+
+#[test]
 fn an_errors_own_quotations_and_rates_still_count() {
     for message in [
         "You've spent today's 50 calls/day.",
@@ -48,6 +62,8 @@ fn an_errors_own_quotations_and_rates_still_count() {
         "Over ml.googleapis.com/predictions_per_day for now.",
         "Upstream said {'error': {'message': 'No more per day', 'param': 'x'}}",
         "Unknown error: no more per day",
+        "Upstream error: \"no more per day\"",
+        "200 per 1 day",
     ] {
         assert_eq!(
             read(429, "", error("", message)).kind,
