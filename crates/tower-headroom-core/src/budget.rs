@@ -60,6 +60,15 @@ impl Budget {
         true
     }
 
+    /// Gives back what a retry cost, as it has succeeded.
+    pub fn refund(&mut self, now: Seconds, _: Terms) {
+        self.advance(now);
+        match self.floor_used.checked_sub(1) {
+            Some(used) => self.floor_used = used,
+            None => self.earned[1] += RETRY,
+        }
+    }
+
     /// Whether some of the floor is in use.
     pub fn is_drawn_on(&self) -> bool {
         self.floor_used > 0

@@ -15,6 +15,7 @@ mod usage;
 mod verdict;
 
 pub mod affinity;
+pub mod allowance;
 pub mod budget;
 pub mod completion;
 pub mod embeddings;
@@ -40,5 +41,8 @@ pub type Seconds = f64;
 /// header cannot shut a lane for days.
 const LONGEST_SILENCE: Seconds = 600.0;
 
+/// A request without a deadline waits until its lane has shown no sign of life for this long.
+pub const LONGEST_STALL: Seconds = 600.0;
+
 /// Moments this close are the same, so that rounding never asks for a wait of nothing.
-const INSTANT: Seconds = 1e-6;
+pub const INSTANT: Seconds = 1e-6;

@@ -3,8 +3,8 @@
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local offer = cjson.decode(ARGV[1])
--- In seconds. A lease outlasts several missed exchanges, and any field a daily limit in debt.
-local lease_life, longest_life = 3, 4 * 86400
+-- In seconds. A lease outlasts several missed exchanges, and any field the longest news.
+local lease_life, longest_life = 3, 3600
 
 local hashes = {}
 for index, key in ipairs(KEYS) do
@@ -34,40 +34,18 @@ local function write(index, field, life, amount, text)
   table.insert(changes[index], string.format('%.0f %.0f %.6f %s', now, expires, amount, text))
 end
 
--- The sum and the number of the lane's fields that start with `prefix`.
-local function total(prefix)
-  local sum, count = 0, 0
-  for field, entry in pairs(lane) do
-    if field:sub(1, #prefix) == prefix then
-      sum, count = sum + math.max(0, entry.amount), count + 1
-    end
-  end
-  return sum, count
-end
-
 -- A lease gets what the other live leases leave, and always covers its calls in flight.
 local lease = offer.lease
 local life, remembers = lease.stays and lease_life or 0, lane[lease.field] and 1 or 0
 lane[lease.field] = nil
-local leased, others = total('process:')
+local leased = 0
+for field, entry in pairs(lane) do
+  if field:find('process:', 1, true) == 1 then
+    leased = leased + math.max(0, entry.amount)
+  end
+end
 local slots = math.max(0, math.min(lease.slots, lease.ceiling - leased))
 write(1, lease.field, life, math.max(slots, lease.in_flight), lease.text)
-
--- A draw always succeeds. The process waits out any debt that it leaves, which is at most three
--- allowances. Grants that are still in hand take up room in the bucket.
-local levels = {}
-for i, draw in ipairs(offer.draws) do
-  local bucket, level, grants = lane[draw.field], draw.estimate, draw.field .. ':'
-  if bucket and bucket.amount <= draw.capacity and bucket.amount >= -3 * draw.capacity * (others + 1) then
-    local refilled = bucket.amount + math.max(0, now - bucket.written) / 1000 * draw.refill
-    level = math.max(bucket.amount, math.min(refilled, draw.capacity - total(grants)))
-    level = draw.was_alone and math.min(level, draw.estimate) or level
-  end
-  level = math.min(draw.capacity, level - draw.amount)
-  write(1, draw.field, (draw.capacity - level) / draw.refill + 60, level, '')
-  write(1, grants .. lease.field, life, draw.held, '')
-  levels[i] = string.format('%.6f', level)
-end
 
 for _, news in ipairs(offer.news) do
   write(news.hash, news.field, news.life, 0, news.text)
@@ -89,4 +67,4 @@ for index, key in ipairs(KEYS) do
     redis.call('PEXPIRE', key, last_expiry - now + 1)
   end
 end
-return { tonumber(time[1]), remembers, math.floor(slots), levels, entries }
+return { tonumber(time[1]), remembers, math.floor(slots), entries }

@@ -6,20 +6,20 @@ use futures_util::future::BoxFuture;
 use redis::Script;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tower_headroom::share::{Draw, Exchange, Heard, News, Offer, Peer, Reply};
+use tower_headroom::share::{Exchange, Notice, Offer, Peer, Reply};
 
 use crate::{RedisStore, connection::Connection};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
 
 /// Changes with the layout of the keys, so that two versions never misread each other.
-const VERSION: &str = "v1";
+pub(crate) const VERSION: &str = "v2";
 
 const PROCESS: &str = "process:";
 
-/// The server's second, whether it had our lease, the slots granted, the buckets' levels, and each
-/// field with its age in milliseconds and its text.
-type Answer = (u64, bool, usize, Vec<f64>, Vec<(Vec<u8>, u64, Vec<u8>)>);
+/// The server's second, whether it had our lease, the slots granted, and each field with its age
+/// in milliseconds and its text.
+type Answer = (u64, bool, usize, Vec<(Vec<u8>, u64, Vec<u8>)>);
 
 pub(crate) struct RedisLane {
     connection: Arc<Connection>,
@@ -50,28 +50,19 @@ impl RedisLane {
             "in_flight": offer.presence.map_or(0, |presence| presence.in_flight),
             "text": json!(offer.presence).to_string(),
         });
-        let draws: Vec<_> = offer.draws.iter().map(encode_draw).collect();
         let news: Vec<_> = offer.news.iter().map(encode_news).collect();
-        json!({ "lease": lease, "draws": draws, "news": news }).to_string()
+        json!({ "lease": lease, "news": news }).to_string()
     }
 
     /// Entries that do not parse are skipped. They are overwritten or expire.
-    fn decode(&self, (tick, remembers, slots, levels, mut entries): Answer) -> Reply {
+    fn decode(&self, (tick, remembers, slots, mut entries): Answer) -> Reply {
         entries.sort_unstable();
-        let mut reply = Reply {
-            tick,
-            remembers,
-            slots,
-            levels,
-            ..Reply::default()
-        };
+        let mut reply = Reply::default();
+        (reply.tick, reply.remembers, reply.slots) = (tick, remembers, slots);
         for (field, age, text) in entries {
             if !field.starts_with(PROCESS.as_bytes()) {
-                let news = serde_json::from_slice(&text).ok();
-                reply.news.extend(news.map(|news| Heard {
-                    news,
-                    age: age as f64 / 1000.0,
-                }));
+                let notice = serde_json::from_slice::<Notice>(&text).ok();
+                (reply.news).extend(notice.map(|it| it.heard(age as f64 / 1000.0)));
             } else if field != self.field.as_bytes() {
                 let is_before = *field < *self.field.as_bytes();
                 let presence = serde_json::from_slice(&text).ok();
@@ -95,20 +86,7 @@ impl Exchange for RedisLane {
     }
 }
 
-fn encode_draw(draw: &Draw) -> Value {
-    let (capacity, period) = (draw.rate.amount(), draw.rate.period());
-    json!({
-        "field": format!("limit:{}:{capacity}/{}s", draw.rate.unit(), period.as_secs()),
-        "capacity": capacity,
-        "refill": capacity as f64 / period.as_secs_f64(),
-        "amount": draw.amount,
-        "held": draw.held,
-        "estimate": draw.estimate,
-        "was_alone": draw.was_alone,
-    })
-}
-
-fn encode_news(news: &News) -> Value {
+fn encode_news(news: &Notice) -> Value {
     json!({
         "hash": if news.is_account_wide() { 2 } else { 1 },
         "field": news.topic(),
@@ -118,7 +96,7 @@ fn encode_news(news: &News) -> Value {
 }
 
 /// Half of a SHA-256, in hex. Neither a credential nor a caller's text can be read back from it.
-fn digest(name: &[u8]) -> String {
+pub(crate) fn digest(name: &[u8]) -> String {
     let digest = Sha256::new()
         .chain_update("tower-headroom")
         .chain_update(name)

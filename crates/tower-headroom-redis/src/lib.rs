@@ -18,13 +18,14 @@
 
 mod connection;
 mod lane;
+mod limit;
 
 use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 #[cfg(feature = "tls")]
 use redis::ConnectionAddr;
 use redis::{Client, ConnectionInfo, IntoConnectionInfo, io::tcp::TcpSettings};
-use tower_headroom::share::{Exchange, Store};
+use tower_headroom::share::{Exchange, SharedLimit, Store};
 
 use self::{connection::Connection, lane::RedisLane};
 
@@ -133,6 +134,10 @@ fn parse(url: &str) -> Result<ConnectionInfo, InvalidServer> {
 }
 
 impl Store for RedisStore {
+    fn limit(&self, name: &[u8]) -> Box<dyn SharedLimit> {
+        Box::new(limit::RedisLimit::new(self, name))
+    }
+
     fn lane(&self, account: &[u8], model: &str) -> Box<dyn Exchange> {
         Box::new(RedisLane::new(self, account, model))
     }

@@ -29,7 +29,7 @@
 //! | `ResponseCacheLayer` (opt-in) | Answers a repeated request from memory. |
 //! | `BatchLayer` (opt-in) | Merges small requests into one call. |
 //! | [`RetryBudgetLayer`] | Caps retries at a share of real traffic. |
-//! | [`ModelFallbackLayer`] | Moves a request to another model or provider. |
+//! | [`ModelFallbackLayer`] | Chooses among a [`Pool`]'s members, and moves a request to another model. |
 //! | [`RetryAfterBackoffLayer`] | Decides whether and when to send again. |
 //! | [`QuotaPacerLayer`] | Learns the quota and releases requests at its pace. |
 //! | [`ConcurrencyGateLayer`] | Bounds the calls in flight. |
@@ -37,7 +37,8 @@
 //!
 //! They add no error type. When they give up, the caller gets the provider's last response, or a
 //! local [`Refusal`] if nothing was sent; either way its extensions hold a [`Report`]. A request's
-//! extensions can hold a [`Workload`], a [`Deadline`], a [`Cost`] and [`SafeToResend`].
+//! extensions can hold a [`Workload`], a [`Deadline`], a [`Tenant`], a [`Cost`], a [`Progress`]
+//! and [`SafeToResend`].
 //!
 //! Calls must run on a Tokio runtime with its timer enabled.
 //!
@@ -47,45 +48,21 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `hyper` | Knows that a connect error of hyper-util's client is safe to resend. |
+//! | `hyper` | Recognises the connect errors of hyper-util's client. |
 //! | `reqwest`, `reqwest-middleware`, `async-openai`, `rig` | A module that fits the layers to that client. |
 //! | `cache`, `batch` | The two opt-in layers. |
 //! | `metrics` | Reports through the `metrics` crate. |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod adapt;
-#[cfg(feature = "batch")]
-mod batch;
-mod body;
-mod budget;
-#[cfg(feature = "cache")]
-mod cache;
-mod call;
-mod classify;
 #[cfg(feature = "reqwest")]
 mod clients;
-mod clock;
-mod fallback;
-#[cfg(any(feature = "batch", feature = "cache"))]
-mod fingerprint;
-mod gate;
-mod inner;
-mod lanes;
-mod occupancy;
-mod options;
-mod pacer;
-mod preset;
-mod refusal;
-mod report;
-mod retry;
-mod service;
-mod stage;
-mod table;
+mod engine;
+mod layer;
+mod message;
+mod schedule;
 mod telemetry;
-mod transport;
-
-pub mod share;
+mod util;
 
 pub use tower_headroom_core::{
     Kind, Limit, Quota, Reading, ResetForm, Unit, Verdict,
@@ -93,10 +70,6 @@ pub use tower_headroom_core::{
     response::Rule,
 };
 
-#[cfg(feature = "batch")]
-pub use self::batch::{Batch, BatchKind, BatchLayer, Piece};
-#[cfg(feature = "cache")]
-pub use self::cache::{ResponseCache, ResponseCacheLayer, SkipCache};
 #[cfg(feature = "async-openai")]
 pub use self::clients::async_openai;
 #[cfg(feature = "reqwest")]
@@ -106,20 +79,14 @@ pub use self::clients::reqwest_middleware;
 #[cfg(feature = "rig")]
 pub use self::clients::rig;
 pub use self::{
-    adapt::{AdaptBody, AdaptBodyLayer, WholeBody},
-    body::{Body, BodyError},
-    budget::{RetryBudget, RetryBudgetLayer},
-    classify::{RateLimitClassify, RateLimitClassifyLayer},
-    fallback::{InvalidOrigin, ModelFallback, ModelFallbackLayer, Origin, Target},
-    gate::{ConcurrencyGate, ConcurrencyGateLayer},
-    inner::HttpService,
-    lanes::{LaneSnapshot, LaneStatus, Lanes},
-    options::{Cost, Deadline, SafeToResend, Workload},
-    pacer::{QuotaPacer, QuotaPacerLayer},
-    preset::{Headroom, HeadroomLayer},
-    refusal::Refusal,
-    report::{Report, Stop},
-    retry::{RetryAfterBackoff, RetryAfterBackoffLayer},
-    service::ResponseFuture,
-    transport::{Fault, Redirected},
+    engine::{
+        Fault, HttpService, Redirected, ResponseFuture,
+        route::{InvalidPool, Member, Pool},
+    },
+    layer::*,
+    message::{
+        Body, BodyError, Cost, Deadline, InvalidOrigin, Origin, Progress, Refusal, Report,
+        SafeToResend, Status, Stop, Target, Tenant, Workload,
+    },
+    schedule::{CallUsage, Cap, LaneSnapshot, LaneStatus, Lanes, store as share},
 };

@@ -35,6 +35,13 @@ pub struct Load {
     reserved: f64,
 }
 
+impl Load {
+    /// The number of requests.
+    pub fn calls(self) -> f64 {
+        self.calls
+    }
+}
+
 impl From<Estimate> for Load {
     fn from(estimate: Estimate) -> Self {
         let reserved = estimate.max_output.map_or(GUESSED_OUTPUT, bounded);

@@ -20,13 +20,11 @@ mod refusals;
 mod report;
 mod sharing;
 mod spend;
-mod stated;
 mod surprise;
 mod window;
 
 pub use ledger::Load;
 pub use rate::Rate;
-pub use sharing::Backlog;
 
 use self::{
     blind::Blind,
@@ -36,7 +34,6 @@ use self::{
     noise::Noise,
     ramp::Ramp,
     report::Report,
-    stated::Stated,
 };
 use crate::{Kind, LONGEST_SILENCE, Limit, Seconds, Unit, Usage, Verdict};
 
@@ -69,8 +66,6 @@ pub struct Level {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
     entry: Entry,
-    /// What the stated limits were charged, by unit.
-    charged: [f64; 4],
     /// What each meter expected the provider to report, or zero.
     expected: [f32; 4],
 }
@@ -86,7 +81,6 @@ pub struct Pace {
     /// The provider calls its limit an overload, as nginx does.
     overloads_at_limit: bool,
     blind: Option<Box<Blind>>,
-    stated: Vec<Stated>,
     /// The usual age of a success's headers.
     latency: Seconds,
     other_processes: usize,
@@ -94,21 +88,6 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// A pace that keeps within `limits` as well as within what it learns.
-    pub(crate) fn new(limits: impl IntoIterator<Item = Rate>) -> Self {
-        let mut stated = Vec::<Stated>::new();
-        for rate in limits {
-            // A limit that is stated twice would draw twice on one shared bucket.
-            if stated.iter().all(|known| known.rate != rate) {
-                stated.push(Stated::new(rate));
-            }
-        }
-        Self {
-            stated,
-            ..Self::default()
-        }
-    }
-
     /// The load of a request whose cost the caller knows.
     pub(crate) fn load_costing(&self, cost: Usage) -> Load {
         self.ledger.load_costing(cost)
@@ -144,11 +123,7 @@ impl Pace {
 
     /// When the quota will have room for `demand`.
     pub(crate) fn room_at(&self, now: Seconds, demand: Demand) -> Seconds {
-        let Demand {
-            load,
-            ahead,
-            may_use_reserve,
-        } = demand;
+        let ahead = demand.ahead;
         let ledger = &self.ledger;
 
         let learned = self.meters().map(|m| m.ready_at(now, &demand, ledger));
@@ -157,12 +132,8 @@ impl Pace {
             .blind
             .iter()
             .map(|blind| blind.ready_at(&demand, ledger));
-        let stated = self.stated.iter().map(|stated| {
-            let price = |load| ledger.price(stated.rate.unit(), load);
-            stated.ready_at(now, price(load), price(ahead), may_use_reserve)
-        });
         let slowed = self.ramp.drained_at(ahead.calls + 1.0);
-        blind.chain(stated).fold(learned.max(slowed), f64::max)
+        blind.fold(learned.max(slowed), f64::max)
     }
 
     /// When the ramp lets the next call go. Unlike a lack of room, this is always soon over.
@@ -176,25 +147,13 @@ impl Pace {
         if let Some(blind) = &mut self.blind {
             blind.send(now, load, &self.ledger);
         }
-        let charged = Unit::ALL.map(|unit| self.ledger.price(unit, load));
-        self.charge_stated(now, charged);
         let entry = self.ledger.record(now, load, beside);
         let expect = |meter: &Meter| meter.remaining(now, &self.ledger) as f32;
         let expected = self
             .meters
             .each_ref()
             .map(|meter| meter.as_deref().map_or(0.0, expect));
-        Receipt {
-            entry,
-            charged,
-            expected,
-        }
-    }
-
-    fn charge_stated(&mut self, now: Seconds, costs: [f64; 4]) {
-        for stated in &mut self.stated {
-            stated.charge(now, costs[stated.rate.unit() as usize]);
-        }
+        Receipt { entry, expected }
     }
 
     /// Learns from the response to a send.
@@ -213,9 +172,6 @@ impl Pace {
                 .flatten()
                 .for_each(|meter| meter.void(&entry));
             self.blind.iter_mut().for_each(|blind| blind.void(&entry));
-            // Some providers count a refused request, but none its tokens.
-            let [_, tokens, input, output] = receipt.charged;
-            self.charge_stated(now, [0.0, -tokens, -input, -output]);
         }
 
         let sharers = self.sharers();
@@ -270,11 +226,8 @@ impl Pace {
     }
 
     /// Corrects the estimates, and settles with the stated limits.
-    pub(crate) fn settle(&mut self, now: Seconds, receipt: &Receipt, usage: Usage) {
+    pub(crate) fn settle(&mut self, _now: Seconds, receipt: &Receipt, usage: Usage) {
         self.ledger.correct(receipt.entry.load, usage);
-        let (input, output) = (usage.input as f64, usage.output as f64);
-        let actual = [1.0, input + output, input, output];
-        self.charge_stated(now, std::array::from_fn(|i| actual[i] - receipt.charged[i]));
     }
 
     /// Whether nothing has been accepted since the last refusal, so that calls only test the way.
@@ -287,7 +240,7 @@ impl Pace {
         let learned = self
             .meters()
             .map(move |meter| meter.level(now, &self.ledger));
-        learned.chain(self.stated.iter().map(move |stated| stated.level(now)))
+        learned
     }
 
     /// The calls a second that refusals have brought the lane down to, if they have.
@@ -331,6 +284,9 @@ impl Pace {
     pub(crate) fn dismiss(&mut self, now: Seconds, receipt: &Receipt) {
         self.observe(now, receipt, &Verdict::new(Kind::Rejected));
     }
+
+    /// Notes that a person wants `load`.
+    pub(crate) fn expect_interactive(&mut self, _now: Seconds, _load: Load) {}
 
     /// Notes that a call no longer holds a slot.
     pub(crate) fn release(&mut self, _now: Seconds, _receipt: &Receipt) {}

@@ -6,8 +6,8 @@ use crate::Unit;
 
 /// A limit that you know, or a cap below the provider's.
 ///
-/// It refills continuously and starts full, as the providers' own do: a whole period's allowance
-/// may leave at once. For an even flow, state the limit by the second.
+/// It holds in every span of its period: what is spent comes back one period later. A whole
+/// period's allowance may leave at once. For an even flow, state the limit by the second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     unit: Unit,
@@ -65,13 +65,5 @@ impl Rate {
     /// The time in which the whole allowance comes back.
     pub fn period(&self) -> Duration {
         self.period
-    }
-
-    pub(super) fn capacity(&self) -> f64 {
-        self.amount.get() as f64
-    }
-
-    pub(super) fn refill(&self) -> f64 {
-        self.capacity() / self.period.as_secs_f64()
     }
 }

@@ -2,25 +2,14 @@
 
 use std::{mem, time::Duration};
 
-use super::{Load, Pace, blind::Blind, meter::Meter, report::Report};
+use super::{Pace, blind::Blind, meter::Meter, report::Report};
 use crate::{
     Reading, Seconds,
-    share::{Draw, Heard, News, Peer},
+    share::{Heard, News, Peer},
 };
 
 /// A process that was answered within this long knows the quota at first hand.
 const FIRST_HAND: Seconds = 2.0;
-
-/// The requests that wait on a lane.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backlog {
-    /// How many they are.
-    pub count: usize,
-    /// The first of them.
-    pub first: Load,
-    /// All of them.
-    pub total: Load,
-}
 
 impl Pace {
     pub(super) fn sharers(&self) -> f64 {
@@ -45,9 +34,6 @@ impl Pace {
             .iter_mut()
             .flatten()
             .for_each(|meter| meter.share_with(sharers));
-        self.stated
-            .iter_mut()
-            .for_each(|stated| stated.share_with(sharers));
     }
 
     pub(crate) fn binding_rate(&self, now: Seconds) -> Option<f64> {
@@ -122,33 +108,5 @@ impl Pace {
             }
             _ => {}
         }
-    }
-
-    /// Whether `load` cannot leave until more of a stated limit has been granted.
-    pub(crate) fn lacks_grant(&self, load: Load) -> bool {
-        self.stated
-            .iter()
-            .any(|stated| stated.lacks_grant(self.ledger.price(stated.rate.unit(), load)))
-    }
-
-    pub(crate) fn draws(&mut self, now: Seconds, backlog: &Backlog, stays: bool) -> Vec<Draw> {
-        let draw = |stated: &mut super::Stated| {
-            let price = |load| self.ledger.price(stated.rate.unit(), load);
-            let (first, total) = (price(backlog.first), price(backlog.total));
-            stated.draw(now, first, total, stays)
-        };
-        self.stated.iter_mut().map(draw).collect()
-    }
-
-    pub(crate) fn grant(&mut self, now: Seconds, draws: &[Draw], levels: &[f64]) {
-        for ((stated, draw), level) in self.stated.iter_mut().zip(draws).zip(levels) {
-            stated.grant(now, draw.amount, *level);
-        }
-    }
-
-    pub(crate) fn lose_grants(&mut self, now: Seconds) {
-        self.stated
-            .iter_mut()
-            .for_each(|stated| stated.lose_grant(now));
     }
 }

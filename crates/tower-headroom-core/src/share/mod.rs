@@ -2,12 +2,15 @@
 //!
 //! Every process keeps pacing by itself. About twice a second it hands a store an [`Offer`] and
 //! gets a [`Reply`], from which it learns how many processes are drawing on the quota, what they
-//! have found out, and how many slots and how much of each stated limit it may use.
+//! have found out, and how many slots it may use. A stated limit is shared in the same way, by a
+//! [`Draw`] and a [`Grant`].
 
 mod exchange;
+mod link;
 mod news;
 mod slots;
 
-pub use exchange::{Draw, Heard, Offer, Peer, Presence, Reply};
+pub use exchange::{Draw, Grant, Heard, Notice, Offer, Peer, Presence, Reply, Scope};
+pub(crate) use link::Link;
 pub use news::News;
 pub(crate) use slots::fair_share;

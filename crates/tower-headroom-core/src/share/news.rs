@@ -49,49 +49,30 @@ pub enum News {
     Barrier {
         /// Why it stands.
         block: Block,
-        /// Whether it stands before all of the account's lanes.
-        account_wide: bool,
-        /// How long ago it was raised.
-        raised: Seconds,
+        /// How long ago the latest call that met it was sent.
+        seen: Seconds,
         /// The time until it lifts by itself.
         lasts: Option<Seconds>,
         /// The time until the next probe.
         next_probe: Seconds,
+        /// The probes that have confirmed it.
+        failed_probes: u32,
     },
     /// A probe has shown that a barrier is over.
-    Lifted {
-        /// Why it stood.
-        block: Block,
-        /// Whether it stood before all of the account's lanes.
-        account_wide: bool,
-    },
+    Lifted(Block),
 }
 
 impl News {
     /// Later news on the same topic replaces this.
-    pub fn topic(&self) -> String {
+    pub(super) fn topic(&self) -> String {
         match self {
             Self::Level { unit, .. } => format!("level:{unit}"),
             Self::Rate(_) => "rate".into(),
             Self::Refused => "refused".into(),
             Self::Ceiling(_) => "ceiling".into(),
             Self::Barrier { block, .. } => format!("barrier:{}", block.as_str()),
-            Self::Lifted { block, .. } => format!("lifted:{}", block.as_str()),
+            Self::Lifted(block) => format!("lifted:{}", block.as_str()),
         }
-    }
-
-    /// Whether all of the account's lanes need it.
-    pub fn is_account_wide(&self) -> bool {
-        matches!(
-            self,
-            Self::Barrier {
-                account_wide: true,
-                ..
-            } | Self::Lifted {
-                account_wide: true,
-                ..
-            }
-        )
     }
 
     /// Whether a process could have found this out. Anything else in a store is junk.
@@ -102,23 +83,23 @@ impl News {
             Self::Rate(rate) => RATES.contains(&rate),
             Self::Ceiling(calls) => calls > 0,
             Self::Barrier {
-                raised,
+                seen,
                 lasts,
                 next_probe,
                 ..
-            } => is_near(Some(raised)) && is_near(lasts) && next_probe <= LONGEST_SILENCE + 1.0,
-            Self::Refused | Self::Lifted { .. } => true,
+            } => is_near(Some(seen)) && is_near(lasts) && next_probe <= LONGEST_SILENCE + 1.0,
+            Self::Refused | Self::Lifted(_) => true,
         }
     }
 
     /// How long the store should keep it.
-    pub fn lifetime(&self) -> Seconds {
+    pub(crate) fn lifetime(&self) -> Seconds {
         match *self {
             Self::Barrier {
                 lasts, next_probe, ..
             } => (next_probe + PASSING).min(lasts.unwrap_or(Seconds::MAX)),
             // It must outlive the news of the barrier that it ends.
-            Self::Lifted { .. } => LASTING + 2.0 * PASSING,
+            Self::Lifted(_) => LASTING + 2.0 * PASSING,
             Self::Ceiling(_) => LASTING,
             Self::Refused => FLEETING,
             Self::Level { .. } | Self::Rate(_) => PASSING,

@@ -75,6 +75,12 @@ pub(super) static LOCAL_REFUSALS: Metric = Metric::new(
 )
 .by("cause");
 
+pub(super) static TOKENS: Metric = Metric::new(
+    "headroom_tokens_total",
+    "Tokens that providers have reported, by direction.",
+)
+.by("direction");
+
 pub(super) static QUEUED: Metric =
     Metric::new("headroom_queued", "Requests that wait in a queue.").by("workload");
 

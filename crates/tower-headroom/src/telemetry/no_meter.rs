@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use tower_headroom_core::{Kind, Seconds, lane};
+use tower_headroom_core::{Kind, Seconds, health::Block, pace::Level};
 
-use super::metric::Metric;
-use crate::{LaneStatus, lanes::Label};
+use super::{Label, metric::Metric};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Series;
@@ -47,13 +46,12 @@ pub(crate) struct Raised;
 pub(crate) struct LaneGauges;
 
 impl LaneGauges {
-    pub(crate) fn update(
+    pub(crate) fn update<L: Iterator<Item = Level>>(
         &mut self,
         _: &Label,
         _: Seconds,
-        _: &lane::Lane,
-        _: LaneStatus,
-        _: Option<Kind>,
+        _: (Option<Block>, Option<Kind>),
+        _: impl FnOnce() -> L,
     ) {
     }
 }

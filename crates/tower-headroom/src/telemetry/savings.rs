@@ -9,10 +9,7 @@ pub(crate) use self::cache::{Lookup, cache_lookup};
 mod cache {
     use tracing::debug;
 
-    use crate::{
-        call::Call,
-        telemetry::{TARGET, metric::Metric},
-    };
+    use crate::telemetry::{TARGET, Trace, metric::Metric};
 
     static LOOKUPS: Metric = Metric::new(
         "headroom_cache_lookups_total",
@@ -29,15 +26,15 @@ mod cache {
         Bypass,
     }
 
-    pub(crate) fn cache_lookup(call: &Call, lookup: Lookup) {
+    pub(crate) fn cache_lookup(trace: &Trace, lookup: Lookup) {
         let result = match lookup {
             Lookup::Hit => "hit",
             Lookup::Shared => "shared",
             Lookup::Miss => "miss",
             Lookup::Bypass => "bypass",
         };
-        debug!(target: TARGET, model = call.model(), result, "cache lookup");
-        call.state.trail.current.count(&LOOKUPS, result, 1);
+        debug!(target: TARGET, model = trace.model(), result, "cache lookup");
+        trace.current.count(&LOOKUPS, result, 1);
     }
 }
 
@@ -45,10 +42,7 @@ mod cache {
 mod batch {
     use tracing::{debug, warn};
 
-    use crate::{
-        call::Call,
-        telemetry::{TARGET, metric::Metric},
-    };
+    use crate::telemetry::{TARGET, Trace, metric::Metric};
 
     static BATCHES: Metric = Metric::new(
         "headroom_batches_total",
@@ -71,21 +65,21 @@ mod batch {
         Failed,
     }
 
-    pub(crate) fn merged(call: &Call, requests: usize, merge: Merge) {
+    pub(crate) fn merged(trace: &Trace, requests: usize, merge: Merge) {
         let result = match merge {
             Merge::Split => "split",
             Merge::Halved => "halved",
             Merge::Unsplittable => "unsplittable",
             Merge::Failed => "failed",
         };
-        let model = call.model();
+        let model = trace.model();
         match merge {
             Merge::Unsplittable => {
                 warn!(target: TARGET, model, requests, "cannot split an answer: sending one by one");
             }
             _ => debug!(target: TARGET, model, requests, result, "merged call ended"),
         }
-        let series = call.state.trail.current;
+        let series = trace.current;
         series.count(&BATCHES, result, 1);
         series.count(&BATCHED_REQUESTS, result, requests as u64);
     }

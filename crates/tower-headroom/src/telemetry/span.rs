@@ -2,15 +2,14 @@
 //!
 //! It has nothing of the URL but its origin: queries carry keys, and so do some paths.
 
-use http::{Method, request::Parts};
+use std::time::Duration;
+
+use http::{Method, Response, request::Parts};
+use tower_headroom_core::Kind;
 use tracing::{Span, field::Empty, info_span};
 
 use super::{TARGET, TRANSPORT_ERROR};
-use crate::{
-    Kind, Report,
-    call::{Call, Outcome},
-    lanes,
-};
+use crate::message::{self, Body, Report};
 
 /// The ends of providers' host names, and their values of `gen_ai.provider.name`.
 const PROVIDERS: [(&str, &str); 12] = [
@@ -36,9 +35,9 @@ pub(super) fn open(head: &Parts) -> Span {
         otel.name = Empty,
         otel.status_code = Empty,
         http.request.method = method(&head.method),
-        server.address = lanes::host(head),
+        server.address = message::host(head),
         server.port = port(head),
-        gen_ai.provider.name = provider(lanes::host(head)),
+        gen_ai.provider.name = provider(message::host(head)),
         gen_ai.operation.name = Empty,
         gen_ai.request.model = Empty,
         http.response.status_code = Empty,
@@ -52,25 +51,22 @@ pub(super) fn open(head: &Parts) -> Span {
 }
 
 /// Adds what the request's path and body say.
-pub(super) fn name(span: &Span, call: &Call) {
-    let Some(model) = call.model() else {
-        return;
-    };
+pub(super) fn name(span: &Span, head: &Parts, model: &str) {
     span.record("gen_ai.request.model", model);
-    if let Some(operation) = operation(call.head.uri.path()) {
+    if let Some(operation) = operation(head.uri.path()) {
         span.record("gen_ai.operation.name", operation);
         span.record("otel.name", format!("{operation} {model}"));
     }
 }
 
-pub(super) fn close<E>(span: &Span, call: &Call, outcome: &Outcome<E>) {
+pub(super) fn close(span: &Span, sends: u32, waited: Duration, response: Option<&Response<Body>>) {
     // Signed, as OpenTelemetry has no other integers.
-    if call.state.sends > 1 {
-        span.record("http.request.resend_count", i64::from(call.state.sends - 1));
+    if sends > 1 {
+        span.record("http.request.resend_count", i64::from(sends - 1));
     }
-    span.record("headroom.waited", call.state.waited.as_secs_f64());
+    span.record("headroom.waited", waited.as_secs_f64());
     let mut error = Some(TRANSPORT_ERROR);
-    if let Ok(response) = outcome
+    if let Some(response) = response
         && let Some(report) = Report::of(response)
     {
         let kind = report.verdict.kind;

@@ -10,13 +10,12 @@ use std::{
 };
 
 use tokio::time::Instant;
-use tower_headroom_core::{Kind, Seconds, Unit, lane, pace::Level};
+use tower_headroom_core::{Kind, Seconds, Unit, health::Block, pace::Level};
 
 use super::{Raised, Series};
-use crate::{
-    LaneStatus,
-    lanes::Label,
-    telemetry::metric::{LANES_BLOCKED, QUOTA_LIMIT, QUOTA_REMAINING},
+use crate::telemetry::{
+    Label,
+    metric::{LANES_BLOCKED, QUOTA_LIMIT, QUOTA_REMAINING},
 };
 
 /// Most quotas refill in a minute, so a lane that has been silent for longer gives way to others.
@@ -80,15 +79,14 @@ struct Part {
 
 impl LaneGauges {
     /// Shows the lane as it stands. `answer` is that of a call that has just ended, if one has.
-    pub(crate) fn update(
+    pub(crate) fn update<L: Iterator<Item = Level>>(
         &mut self,
         label: &Label,
         now: Seconds,
-        rules: &lane::Lane,
-        status: LaneStatus,
-        answer: Option<Kind>,
+        (block, answer): (Option<Block>, Option<Kind>),
+        levels: impl FnOnce() -> L,
     ) {
-        let is_routine = status == LaneStatus::Open && answer == Some(Kind::Ok);
+        let is_routine = block.is_none() && answer == Some(Kind::Ok);
         if is_routine && self.0.as_mut().is_some_and(|part| part.can_skip(now)) {
             return;
         }
@@ -116,12 +114,8 @@ impl LaneGauges {
         if answer.is_some() {
             part.answered_at = instant;
         }
-        part.blocked =
-            (status != LaneStatus::Open).then(|| series.raise(&LANES_BLOCKED, status.as_str()));
-        part.post(
-            rules.pace().into_iter().flat_map(|pace| pace.levels(now)),
-            instant,
-        );
+        part.blocked = block.map(|block| series.raise(&LANES_BLOCKED, block.as_str()));
+        part.post(levels(), instant);
     }
 }
 
