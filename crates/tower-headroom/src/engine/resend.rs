@@ -370,9 +370,11 @@ impl RetryPolicy {
                 return None;
             }
         }
+        // In this order, so that time that passes between the two cannot make `delay` the longer.
+        let next = next_attempt_in(call);
         let delay = opens_at.saturating_duration_since(Instant::now());
         // A call that goes elsewhere first is a fallback, and may never come back for this retry.
-        if next_attempt_in(call).is_some_and(|wait| wait >= delay) {
+        if next.is_some_and(|wait| wait >= delay) {
             (call.trace).retrying(failure.status, failure.kind, delay, call.history.sends + 1);
         }
         lane
