@@ -1,30 +1,40 @@
 //! Sends one request through the stack, and makes a record of what came back.
 
 use std::{
-    error::Error,
+    collections::HashMap,
     future::pending,
-    iter,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use crate::connector::{HttpsClient, https_client};
-use http::{HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header, response::Parts,
+    uri::Authority,
+};
 use http_body_util::{BodyExt, Limited};
+use parking_lot::Mutex;
 use tokio::{sync::watch, time};
-use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
-use tower_headroom::{Body, Headroom, HeadroomLayer, Kind, Report};
+use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
+use tower_headroom::{Body, Headroom, Kind, Report};
 
 use super::{
     halt::{Halt, Reason},
-    input::{Job, Label},
     key::Key,
+    line::{Job, Label},
     record::{Answer, Record, Status},
+    setup::Setup,
+};
+use crate::{
+    client::{self, SendError},
+    config::{HeldKey, NO_UPSTREAM},
+    error::root_cause,
 };
 
+const NO_POOL: &str =
+    r#"{"error":{"message":"Not sent: no pool has this model, and there is no --url."}}"#;
 /// Room for the largest batch of embeddings, yet an end to an endless stream.
 const MAX_ANSWER: usize = 256 << 20;
 /// A server that has never answered gets this many tries, not the ten minutes of an outage.
@@ -45,20 +55,34 @@ struct InFlight(watch::Sender<bool>);
 pub(crate) struct Client {
     stack: Headroom<BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>>,
     key: Key,
+    headers: HeaderMap,
     halt: Halt,
 }
 
 impl Client {
-    pub(crate) fn new(
-        key: Key,
-        needs_tls: bool,
-        timeout: Duration,
-        halt: Halt,
-    ) -> Result<Self, BoxError> {
-        let wire = Arc::new(Wire::new(needs_tls, timeout, halt.clone())?);
+    pub(crate) fn new(setup: Setup, halt: Halt) -> Result<Self, BoxError> {
+        let held_key = (setup.upstream_key).map(|key| HeldKey::new(key, setup.endpoint.url()));
+        let mut headers = setup.headers;
+        if let Some(key) = &held_key {
+            key.put_on(&mut headers);
+        }
+        let origins = setup.urls.iter().filter_map(Uri::authority);
+        let wire = Arc::new(Wire {
+            http: client::Client::new(&setup.urls, 1)?,
+            held_key,
+            timeout: setup.timeout,
+            halt: halt.clone(),
+            has_connected: false.into(),
+            failed_connects: Mutex::new(origins.map(|origin| (origin.clone(), 0)).collect()),
+        });
         let wire = service_fn(move |request| wire.clone().send(request));
-        let stack = HeadroomLayer::new().layer(BoxCloneSyncService::new(wire));
-        Ok(Self { stack, key, halt })
+        let (stack, _) = setup.layers.build(BoxCloneSyncService::new(wire));
+        Ok(Self {
+            stack,
+            key: setup.key,
+            headers,
+            halt,
+        })
     }
 
     /// Returns `None` if the run stopped while the request was waiting its turn.
@@ -76,6 +100,7 @@ impl Client {
             header::USER_AGENT,
             HeaderValue::from_static("tower-headroom-bulk"),
         );
+        headers.extend(self.headers.clone());
         request.extensions_mut().insert(InFlight(in_flight));
 
         let call = async {
@@ -91,7 +116,7 @@ impl Client {
             biased;
             outcome = call => Some(match outcome {
                 Ok((head, body)) => self.judge(label, &head, &body),
-                Err(error) => Record::ok(label, None).failing(Status::Retry, "no_answer", cause(&*error)),
+                Err(error) => Record::ok(label, None).failing(Status::Retry, "no_answer", root_cause(&*error)),
             }),
             () = abandoned => None,
         }
@@ -145,35 +170,30 @@ fn is_bad_key(status: StatusCode, body: &[u8]) -> bool {
     status == StatusCode::UNAUTHORIZED || BAD_KEY_SIGNS.iter().any(|sign| text.contains(sign))
 }
 
-fn cause(error: &(dyn Error + 'static)) -> String {
-    let root = iter::successors(Some(error), |error| (*error).source()).last();
-    root.unwrap_or(error).to_string()
-}
-
 /// The client under the stack. It reads answers whole, so that one that hangs or breaks off
 /// halfway is a failed attempt, which the stack may repeat.
 struct Wire {
-    http: HttpsClient,
+    http: client::Client,
+    held_key: Option<HeldKey>,
     timeout: Duration,
     halt: Halt,
     has_connected: AtomicBool,
-    failed_connects: AtomicU32,
+    /// For each origin that the run may use.
+    failed_connects: Mutex<HashMap<Authority, u32>>,
 }
 
 impl Wire {
-    fn new(needs_tls: bool, timeout: Duration, halt: Halt) -> Result<Self, BoxError> {
-        Ok(Self {
-            http: https_client(needs_tls)?,
-            timeout,
-            halt,
-            has_connected: false.into(),
-            failed_connects: 0.into(),
-        })
-    }
-
     async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
         if self.halt.reason().is_some() {
             return pending().await;
+        }
+        if request.uri().host() == Some(NO_UPSTREAM) {
+            return Ok(Response::builder()
+                .status(StatusCode::NOT_FOUND)
+                .body(NO_POOL.into())?);
+        }
+        if let Some(key) = &self.held_key {
+            key.renew(&mut request);
         }
         let in_flight = request.extensions_mut().remove::<InFlight>();
         let announce = |state| in_flight.as_ref().map(|flag| flag.0.send_replace(state));
@@ -184,18 +204,26 @@ impl Wire {
     }
 
     async fn exchange(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let outcome = self.http.request(request).await;
+        let origin = request.uri().authority().cloned();
+        let outcome = self.http.send(request).await;
         match &outcome {
-            Err(error) if error.is_connect() => {
-                let failures = self.failed_connects.fetch_add(1, Relaxed).saturating_add(1);
-                if failures >= FIRST_CONTACT_TRIES && !self.has_connected.load(Relaxed) {
-                    self.halt.stop(Reason::Unreachable(cause(error)));
-                }
-            }
+            Err(error @ SendError::NeverSent(_)) => self.note_failed_connect(origin, error),
             _ => self.has_connected.store(true, Relaxed),
         }
         let (head, body) = outcome?.into_parts();
         let body = Limited::new(body, MAX_ANSWER).collect().await?.to_bytes();
         Ok(Response::from_parts(head, body.into()))
+    }
+
+    fn note_failed_connect(&self, origin: Option<Authority>, error: &SendError) {
+        let mut failures = self.failed_connects.lock();
+        if let Some(count) = origin.and_then(|origin| failures.get_mut(&origin)) {
+            *count = count.saturating_add(1);
+        }
+        let is_hopeless = failures.values().all(|count| *count > 0)
+            && failures.values().any(|count| *count >= FIRST_CONTACT_TRIES);
+        if is_hopeless && !self.has_connected.load(Relaxed) {
+            self.halt.stop(Reason::Unreachable(root_cause(error)));
+        }
     }
 }

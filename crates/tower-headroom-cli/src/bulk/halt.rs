@@ -38,10 +38,10 @@ impl fmt::Display for Reason {
                     HumanDuration(*reset)
                 )
             }
-            Self::Unreachable(cause) => write!(f, "cannot connect ({cause}). Check --url"),
+            Self::Unreachable(cause) => write!(f, "cannot connect ({cause}). Check the URL"),
             Self::NothingSucceeds(last) => write!(
                 f,
-                "request after request failed (last: {last}). Check --url, the key and the model"
+                "request after request failed (last: {last}). Check the URL, the key and the model"
             ),
             Self::InputChanged => write!(f, "the input changed during the run"),
             Self::FileError => write!(f, "a file could not be read or written"),

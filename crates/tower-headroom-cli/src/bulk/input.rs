@@ -1,28 +1,32 @@
-//! Reads the input, one line at a time.
+//! Reads the input one request at a time: its lines, or the elements of a JSON array.
 
 use std::{
+    fmt,
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Seek},
     path::Path,
     time::SystemTime,
 };
 
-use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use http::Uri;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, SeqAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
-use super::{endpoint::Endpoint, record::Digest};
+use super::{
+    endpoint::Endpoint,
+    line::{Line, MAX_LINE},
+};
 
-/// The stack's replay limit: a longer request could not be retried.
-pub(crate) const MAX_LINE: usize = 64 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(crate) struct Input {
     file: File,
     endpoint: Endpoint,
     stamp: (u64, Option<SystemTime>),
+    is_array: bool,
 }
 
 impl Input {
@@ -31,11 +35,11 @@ impl Input {
             return Err(io::Error::other("not a regular file"));
         }
         let file = File::open(path)?;
-        let stamp = stamp(&file)?;
         Ok(Self {
+            stamp: stamp(&file)?,
+            is_array: is_array(&file)?,
             file,
             endpoint,
-            stamp,
         })
     }
 
@@ -48,42 +52,21 @@ impl Input {
         Ok(stamp(&self.file)? != self.stamp)
     }
 
-    /// Shows `visit` each line that is not blank, from the top, while it returns `true`.
+    /// Shows `visit` each line that is not blank, from the top, while it returns `true`. An
+    /// array's elements count as its lines.
     pub(crate) fn scan(&self, mut visit: impl FnMut(Line<'_>) -> bool) -> io::Result<()> {
-        (&self.file).rewind()?;
-        let decoded = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .build(&self.file);
-        let (mut reader, mut buffer) = (BufReader::new(decoded), Vec::new());
-        for number in 1.. {
-            buffer.clear();
-            if (&mut reader)
-                .take(MAX_LINE as u64 + 1)
-                .read_until(b'\n', &mut buffer)?
-                == 0
-            {
-                break;
-            }
-            let is_too_long = buffer.len() > MAX_LINE && !buffer.ends_with(b"\n");
-            if is_too_long {
-                reader.skip_until(b'\n')?;
-            }
-            // Files that were joined have a mark on later lines too.
-            let text = buffer
-                .strip_prefix(BYTE_ORDER_MARK)
-                .unwrap_or(&buffer)
-                .trim_ascii();
-            let line = Line {
+        let visit = |number, text: &[u8], is_too_long| {
+            visit(Line {
                 number,
                 text,
                 is_too_long,
                 endpoint: &self.endpoint,
-            };
-            if (is_too_long || !text.is_empty()) && !visit(line) {
-                break;
-            }
+            })
+        };
+        match self.is_array {
+            true => scan_array(from_the_top(&self.file)?, visit),
+            false => scan_lines(from_the_top(&self.file)?, visit),
         }
-        Ok(())
     }
 }
 
@@ -92,105 +75,95 @@ fn stamp(file: &File) -> io::Result<(u64, Option<SystemTime>)> {
     Ok((metadata.len(), metadata.modified().ok()))
 }
 
-pub(crate) struct Line<'a> {
-    pub(crate) number: u64,
-    text: &'a [u8],
-    is_too_long: bool,
-    endpoint: &'a Endpoint,
+fn from_the_top(mut file: &File) -> io::Result<impl BufRead> {
+    file.rewind()?;
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Ok(BufReader::new(
+        decoder.utf8_passthru(true).strip_bom(true).build(file),
+    ))
 }
 
-/// What ties a result to its line.
-pub(crate) struct Label {
-    pub(crate) line: u64,
-    pub(crate) digest: Digest,
-    pub(crate) custom_id: Option<Box<RawValue>>,
+/// Whether the file is one array of objects. A broken one is refused whole, since its lines could
+/// be parts of requests.
+fn is_array(file: &File) -> io::Result<bool> {
+    let bytes = from_the_top(file)?.bytes();
+    let signs = bytes.filter(|byte| !byte.as_ref().is_ok_and(u8::is_ascii_whitespace));
+    if !matches!(
+        &signs.take(2).collect::<io::Result<Vec<_>>>()?[..],
+        b"[{" | b"[]"
+    ) {
+        return Ok(false);
+    }
+    let mut json = serde_json::Deserializer::from_reader(from_the_top(file)?);
+    IgnoredAny::deserialize(&mut json)
+        .map_err(|error| io::Error::other(format!("not a whole JSON array: {error}")))?;
+    Ok(json.end().is_ok())
 }
 
-pub(crate) struct Job {
-    pub(crate) uri: Uri,
-    pub(crate) body: Bytes,
+fn scan_lines(
+    mut reader: impl BufRead,
+    mut visit: impl FnMut(u64, &[u8], bool) -> bool,
+) -> io::Result<()> {
+    let mut buffer = Vec::new();
+    for number in 1.. {
+        buffer.clear();
+        if (&mut reader)
+            .take(MAX_LINE as u64 + 1)
+            .read_until(b'\n', &mut buffer)?
+            == 0
+        {
+            break;
+        }
+        let is_too_long = buffer.len() > MAX_LINE && !buffer.ends_with(b"\n");
+        if is_too_long {
+            reader.skip_until(b'\n')?;
+        }
+        // Files that were joined have a mark on later lines too.
+        let text = buffer
+            .strip_prefix(BYTE_ORDER_MARK)
+            .unwrap_or(&buffer)
+            .trim_ascii();
+        if (is_too_long || !text.is_empty()) && !visit(number, text, is_too_long) {
+            break;
+        }
+    }
+    Ok(())
 }
 
-/// The fields are raw so that a body passes through unchanged and no error quotes a prompt.
-#[derive(Deserialize)]
-struct Fields<'a> {
-    #[serde(borrow)]
-    custom_id: Option<&'a RawValue>,
-    method: Option<&'a RawValue>,
-    url: Option<&'a RawValue>,
-    body: Option<&'a RawValue>,
-    messages: Option<IgnoredAny>,
+fn scan_array(reader: impl Read, visit: impl FnMut(u64, &[u8], bool) -> bool) -> io::Result<()> {
+    let mut elements = Elements {
+        visit,
+        has_stopped: false,
+    };
+    match serde_json::Deserializer::from_reader(reader).deserialize_seq(&mut elements) {
+        // To serde, an array that is left unread is an error.
+        Err(_) if elements.has_stopped => Ok(()),
+        outcome => Ok(outcome?),
+    }
 }
 
-impl Line<'_> {
-    /// The line's label, and its request or what is wrong with it.
-    pub(crate) fn parse(&self) -> (Label, Result<Job, String>) {
-        let fields = self.fields();
-        let custom_id = fields.as_ref().ok().and_then(|fields| fields.custom_id);
-        let job = fields.and_then(|fields| Ok(self.job(&fields)?));
-        let path = job.as_ref().map_or("", |job| job.uri.path());
-        let label = Label {
-            line: self.number,
-            digest: Digest::of(path, self.text),
-            custom_id: custom_id.map(RawValue::to_owned),
-        };
-        (label, job)
+/// Visits an array with one element in memory at a time.
+struct Elements<F> {
+    visit: F,
+    has_stopped: bool,
+}
+
+impl<'de, F: FnMut(u64, &[u8], bool) -> bool> Visitor<'de> for &mut Elements<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array of requests")
     }
 
-    fn fields(&self) -> Result<Fields<'_>, String> {
-        if self.is_too_long {
-            return Err(format!("longer than {} MiB", MAX_LINE >> 20));
-        }
-        let text = str::from_utf8(self.text)
-            .ok()
-            .filter(|text| !text.contains('\0'))
-            .ok_or("not UTF-8: save the file as UTF-8")?;
-        if !text.starts_with('{') {
-            return Err("not a JSON object: each line must hold one whole request".into());
-        }
-        serde_json::from_str(text).map_err(|error| {
-            let message = error.to_string().replace("line 1 ", "");
-            format!("not one JSON object: {message}")
-        })
-    }
-
-    fn job(&self, fields: &Fields<'_>) -> Result<Job, &'static str> {
-        let is_entry = fields.custom_id.is_some()
-            || fields.body.is_some() && fields.url.or(fields.method).is_some();
-        if !is_entry {
-            let uri = self.endpoint.for_body(fields.messages.is_some());
-            return Ok(Job {
-                uri,
-                body: Bytes::copy_from_slice(self.text),
-            });
-        }
-        let body = fields
-            .body
-            .map(RawValue::get)
-            .filter(|body| body.starts_with('{'));
-        let body = body.ok_or("a batch entry needs its request in `body`, as an object")?;
-        if fields
-            .method
-            .is_some_and(|method| !method.get().eq_ignore_ascii_case("\"POST\""))
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
+        let mut number = 0;
+        while !self.has_stopped
+            && let Some(element) = array.next_element::<Box<RawValue>>()?
         {
-            return Err("`method` must be POST");
+            let text = element.get().as_bytes();
+            number += 1;
+            self.has_stopped = !(self.visit)(number, text, text.len() > MAX_LINE);
         }
-        let uri = match fields
-            .url
-            .map(|url| serde_json::from_str::<String>(url.get()))
-        {
-            Some(url) => self
-                .endpoint
-                .for_entry(&url.map_err(|_| "`url` must be a string")?)?,
-            None => {
-                let inner = serde_json::from_str::<Fields<'_>>(body);
-                self.endpoint
-                    .for_body(inner.is_ok_and(|inner| inner.messages.is_some()))
-            }
-        };
-        Ok(Job {
-            uri,
-            body: Bytes::copy_from_slice(body.as_bytes()),
-        })
+        Ok(())
     }
 }

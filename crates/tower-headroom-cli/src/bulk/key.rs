@@ -3,46 +3,29 @@
 use http::{HeaderMap, HeaderValue, Uri, header::AUTHORIZATION};
 
 use super::endpoint::MESSAGES;
+use crate::vendor::{ANTHROPIC_KEY, AZURE_KEY, GEMINI_KEY, Vendor};
 
 /// Goes to whatever `--url` names, and comes before a vendor's variable.
 const ANY_HOST: &str = "BULK_API_KEY";
 const ANTHROPIC_VERSION: HeaderValue = HeaderValue::from_static("2023-06-01");
 
-#[derive(Clone, Copy, PartialEq)]
-enum Vendor {
-    OpenAi,
-    Anthropic,
-    Azure,
-    Gemini,
-    Other,
+/// Stands for a variable's name where the key is not from one.
+const CONFIGURED: &str = "the keys in --config and --header";
+
+fn variables(vendor: Vendor) -> &'static [&'static str] {
+    match vendor {
+        Vendor::OpenAi => &["OPENAI_API_KEY"],
+        Vendor::Anthropic => &["ANTHROPIC_API_KEY"],
+        Vendor::Azure => &["AZURE_OPENAI_API_KEY"],
+        Vendor::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        Vendor::Other => &[],
+    }
 }
 
-impl Vendor {
-    const DOMAINS: [(&str, Self); 6] = [
-        (".api.openai.com", Self::OpenAi),
-        (".api.anthropic.com", Self::Anthropic),
-        (".openai.azure.com", Self::Azure),
-        (".cognitiveservices.azure.com", Self::Azure),
-        (".services.ai.azure.com", Self::Azure),
-        (".generativelanguage.googleapis.com", Self::Gemini),
-    ];
-
-    fn of(url: &Uri) -> Self {
-        let host = format!(".{}", url.host().unwrap_or_default().to_ascii_lowercase());
-        let known = Self::DOMAINS
-            .iter()
-            .find(|(domain, _)| host.ends_with(domain));
-        known.map_or(Self::Other, |(_, vendor)| *vendor)
-    }
-
-    fn variables(self) -> &'static [&'static str] {
-        match self {
-            Self::OpenAi => &["OPENAI_API_KEY"],
-            Self::Anthropic => &["ANTHROPIC_API_KEY"],
-            Self::Azure => &["AZURE_OPENAI_API_KEY"],
-            Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
-            Self::Other => &[],
-        }
+fn secure_vendor(url: &Uri) -> Result<Vendor, String> {
+    match Vendor::of(url) {
+        vendor if vendor == Vendor::Other || url.scheme_str() == Some("https") => Ok(vendor),
+        _ => Err("--url must start with https://, or the key would travel in the clear".into()),
     }
 }
 
@@ -55,22 +38,23 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    /// For a run whose key, if it needs one, comes from somewhere else than the environment.
+    pub(crate) fn elsewhere(url: &Uri) -> Result<Self, String> {
+        Ok(Self {
+            variable: CONFIGURED,
+            vendor: secure_vendor(url)?,
+            values: None,
+        })
+    }
+
     pub(crate) fn find(url: &Uri, env: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let vendor = Vendor::of(url);
-        if vendor != Vendor::Other && url.scheme_str() != Some("https") {
-            return Err(
-                "--url must start with https://, or the key would travel in the clear".into(),
-            );
-        }
-        let found = [ANY_HOST]
-            .iter()
-            .chain(vendor.variables())
-            .find_map(|name| {
-                let key = env(name).filter(|key| !key.trim().is_empty())?;
-                Some((*name, key))
-            });
+        let vendor = secure_vendor(url)?;
+        let found = [ANY_HOST].iter().chain(variables(vendor)).find_map(|name| {
+            let key = env(name).filter(|key| !key.trim().is_empty())?;
+            Some((*name, key))
+        });
         let Some((variable, key)) = found else {
-            return match vendor.variables().first() {
+            return match variables(vendor).first() {
                 Some(variable) => Err(format!("this host needs a key: set {variable}")),
                 None => Ok(Self {
                     variable: ANY_HOST,
@@ -106,11 +90,11 @@ impl Key {
         let speaks_gemini = !path.contains("/openai/")
             && (self.vendor == Vendor::Gemini || path.starts_with("/v1beta/models/"));
         if speaks_anthropic {
-            headers.insert("x-api-key", plain);
+            headers.insert(ANTHROPIC_KEY, plain);
         } else if speaks_gemini {
-            headers.insert("x-goog-api-key", plain);
+            headers.insert(GEMINI_KEY, plain);
         } else if self.vendor == Vendor::Azure || path.starts_with("/openai/deployments/") {
-            headers.insert("api-key", plain);
+            headers.insert(AZURE_KEY, plain);
         } else {
             headers.insert(AUTHORIZATION, bearer);
         }

@@ -52,31 +52,11 @@ impl Output {
         })
     }
 
-    /// Shows `visit` each whole record with its text. Returns whether the last line is unfinished.
     pub(crate) fn scan(
         &self,
-        mut visit: impl FnMut(Record, &[u8]) -> io::Result<()>,
+        visit: impl FnMut(Record, &[u8]) -> io::Result<()>,
     ) -> io::Result<bool> {
-        (&self.file).rewind()?;
-        let (mut reader, mut buffer) = (BufReader::new(&self.file), Vec::new());
-        let (mut number, mut is_unfinished) = (0_u64, false);
-        while reader.read_until(b'\n', &mut buffer)? > 0 {
-            number += 1;
-            is_unfinished = !buffer.ends_with(b"\n");
-            let text = buffer.trim_ascii();
-            let is_torn = is_unfinished && (text.starts_with(OPENING) || OPENING.starts_with(text));
-            match serde_json::from_slice(text) {
-                Ok(record) => visit(record, text)?,
-                Err(_) if is_torn || text.is_empty() => {}
-                Err(_) => {
-                    return Err(io::Error::other(format!(
-                        "line {number} is not a result of bulk. Remove it, or name another --output"
-                    )));
-                }
-            }
-            buffer.clear();
-        }
-        Ok(is_unfinished)
+        scan(&self.file, visit)
     }
 
     /// Keeps the records to which `place` gives a line. A kill leaves the old file or the new one.
@@ -107,6 +87,33 @@ impl Output {
         self.file.seek(SeekFrom::End(0))?;
         Ok(self.file)
     }
+}
+
+/// Shows `visit` each whole record with its text. Returns whether the last line is unfinished.
+pub(crate) fn scan(
+    mut file: &File,
+    mut visit: impl FnMut(Record, &[u8]) -> io::Result<()>,
+) -> io::Result<bool> {
+    file.rewind()?;
+    let (mut reader, mut buffer) = (BufReader::new(file), Vec::new());
+    let (mut number, mut is_unfinished) = (0_u64, false);
+    while reader.read_until(b'\n', &mut buffer)? > 0 {
+        number += 1;
+        is_unfinished = !buffer.ends_with(b"\n");
+        let text = buffer.trim_ascii();
+        let is_torn = is_unfinished && (text.starts_with(OPENING) || OPENING.starts_with(text));
+        match serde_json::from_slice(text) {
+            Ok(record) => visit(record, text)?,
+            Err(_) if is_torn || text.is_empty() => {}
+            Err(_) => {
+                return Err(io::Error::other(format!(
+                    "line {number} is not a result of bulk. Remove it, or name another --output"
+                )));
+            }
+        }
+        buffer.clear();
+    }
+    Ok(is_unfinished)
 }
 
 fn lock(file: &File) -> io::Result<()> {

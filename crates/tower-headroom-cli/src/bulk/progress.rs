@@ -1,13 +1,9 @@
 //! What the user sees on standard error.
 
-use std::{
-    fmt,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressState, ProgressStyle};
-use tokio::time;
+use indicatif::{FormattedDuration, HumanCount, ProgressBar, ProgressStyle};
+use tokio::time::{self, Instant};
 
 use super::{
     Exit,
@@ -15,16 +11,15 @@ use super::{
     record::{Record, Status},
     resume::Tally,
 };
+use crate::{cli::say, tokens::Tokens};
 
 const REDRAW: Duration = Duration::from_millis(200);
 const PLAIN_LINE: Duration = Duration::from_secs(5);
 /// Failures beyond this many are in the output only.
-const MAX_SHOWN: u64 = 100;
-
-/// Unlike `eprintln!`, this does not end the run when the terminal or pipe has gone.
-pub(crate) fn say(text: impl fmt::Display) {
-    writeln!(io::stderr(), "{text}").ok();
-}
+pub(crate) const MAX_SHOWN: u64 = 100;
+/// After this long with no result, the recent rate says nothing of the time that is left.
+const STALL: Duration = Duration::from_secs(20);
+const LONGEST_FORECAST: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Clone)]
 pub(crate) struct Progress(ProgressBar);
@@ -32,20 +27,8 @@ pub(crate) struct Progress(ProgressBar);
 impl Progress {
     /// Counts this run's lines only, so that earlier results do not inflate the rate.
     pub(crate) fn new(lines: u64) -> Self {
-        let style = ProgressStyle::with_template("{wide_bar} {figures}")
-            .expect("the template is valid")
-            .with_key(
-                "figures",
-                |state: &ProgressState, out: &mut dyn fmt::Write| {
-                    out.write_str(&figures(
-                        state.pos(),
-                        state.len(),
-                        state.per_sec(),
-                        state.eta(),
-                    ))
-                    .ok();
-                },
-            );
+        let style =
+            ProgressStyle::with_template("{wide_bar} {msg}").expect("the template is valid");
         Self(ProgressBar::new(lines).with_style(style))
     }
 
@@ -75,18 +58,17 @@ impl Progress {
     /// Keeps the bar fresh, or prints plain lines where there is no terminal. Never returns.
     pub(crate) async fn show(&self) {
         let bar = &self.0;
+        let (mut done, mut last_result) = (0, Instant::now());
         loop {
-            if bar.is_hidden() {
-                time::sleep(PLAIN_LINE).await;
-                say(figures(
-                    bar.position(),
-                    bar.length(),
-                    bar.per_sec(),
-                    bar.eta(),
-                ));
-            } else {
-                time::sleep(REDRAW).await;
-                bar.tick();
+            time::sleep(if bar.is_hidden() { PLAIN_LINE } else { REDRAW }).await;
+            if bar.position() > done {
+                (done, last_result) = (bar.position(), Instant::now());
+            }
+            let total = bar.length().unwrap_or(done);
+            let figures = figures(done, total, bar.per_sec(), last_result.elapsed());
+            match bar.is_hidden() {
+                true => say(figures),
+                false => bar.set_message(figures),
             }
         }
     }
@@ -97,15 +79,16 @@ impl Progress {
     }
 }
 
-fn figures(done: u64, total: Option<u64>, rate: f64, left: Duration) -> String {
-    let lines = format!(
-        "{}/{} lines",
-        HumanCount(done),
-        HumanCount(total.unwrap_or(done))
-    );
-    match done {
-        0 => format!("{lines}, waiting for the first answer"),
-        _ => format!("{lines}, {rate:.1}/s, {} left", FormattedDuration(left)),
+pub(super) fn figures(done: u64, total: u64, rate: f64, silence: Duration) -> String {
+    let lines = format!("{}/{} lines", HumanCount(done), HumanCount(total));
+    let left = Duration::try_from_secs_f64(total.saturating_sub(done) as f64 / rate);
+    match left {
+        _ if done == 0 => format!("{lines}, waiting for the first answer"),
+        _ if silence >= STALL => format!("{lines}, no result for {}", FormattedDuration(silence)),
+        Ok(left) if left < LONGEST_FORECAST => {
+            format!("{lines}, {rate:.1}/s, {} left", FormattedDuration(left))
+        }
+        _ => lines,
     }
 }
 
@@ -115,6 +98,8 @@ pub(crate) struct Summary {
     pub(crate) earlier: Tally,
     pub(crate) now: Tally,
     pub(crate) elapsed: Duration,
+    /// Of this run alone.
+    pub(crate) tokens: Arc<Tokens>,
     pub(crate) stopped: Option<Reason>,
 }
 
@@ -141,13 +126,15 @@ impl fmt::Display for Summary {
         }
         write!(
             f,
-            "Lines: {}. Succeeded: {}. Failed: {}. Left: {}. This run finished {} in {}.",
+            "Lines: {}. Succeeded: {}. Failed: {}. Left: {}. This run finished {} in {}.\n\
+             Tokens in this run: {}.",
             HumanCount(self.total),
             HumanCount(self.earlier.ok + self.now.ok),
             HumanCount(self.earlier.failed + self.now.failed),
             HumanCount(self.left()),
             HumanCount(self.now.finished()),
             FormattedDuration(self.elapsed),
+            self.tokens,
         )?;
         f.write_str(match self.exit() {
             Exit::Unfinished | Exit::Interrupted => "\nRun the same command again to go on.",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::{RawValue, to_raw_value};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::input::Label;
+use super::line::Label;
 
 /// How every record starts, which tells a torn one from a stranger's text.
 pub(crate) const OPENING: &[u8] = br#"{"id":"line-"#;

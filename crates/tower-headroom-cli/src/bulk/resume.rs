@@ -5,9 +5,9 @@ use std::{collections::HashMap, io};
 use super::{
     input::Input,
     output::Output,
-    progress::say,
     record::{Digest, Record, Status},
 };
+use crate::cli::say;
 
 /// Line numbers, at one bit each.
 #[derive(Default)]

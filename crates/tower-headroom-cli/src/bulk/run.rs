@@ -21,14 +21,18 @@ use tower::BoxError;
 use super::{
     Args,
     client::Client,
-    endpoint::Endpoint,
+    dry_run::{self, Forecast},
     halt::{Halt, Reason},
     input::Input,
-    key::Key,
     output::Output,
-    progress::{Progress, Summary, say},
+    progress::{Progress, Summary},
     record::{Record, Status},
     resume::{self, LineSet, Tally},
+    setup::{self, Setup},
+};
+use crate::{
+    cli::say,
+    config::{Config, Flags},
 };
 
 /// The request bytes that may be held at once: four of the longest lines.
@@ -50,18 +54,14 @@ pub(crate) async fn run(
     env: impl Fn(&str) -> Option<String>,
     halt: Halt,
 ) -> Result<Summary, BoxError> {
-    let endpoint = Endpoint::new(&args.url)?;
-    let key = Key::find(endpoint.url(), env)?;
-    let client = Client::new(
-        key,
-        endpoint.url().scheme_str() == Some("https"),
-        Duration::from_secs(args.timeout.get().into()),
-        halt.clone(),
-    )?;
+    let mut setup = Setup::new(&args, env)?;
+    let (endpoint, tokens) = (setup.endpoint.clone(), setup.layers.count_tokens());
+    let client = Client::new(setup, halt.clone())?;
+    let path = args.output.as_deref().ok_or("--output is missing")?;
     let input = Input::open(&args.input, endpoint).map_err(about(&args.input))?;
-    let mut output = Output::open(&args.output, &args.input).map_err(about(&args.output))?;
-    let plan = resume::plan(&input, &mut output).map_err(about(&args.output))?;
-    let file = output.into_end().map_err(about(&args.output))?;
+    let mut output = Output::open(path, &args.input).map_err(about(path))?;
+    let plan = resume::plan(&input, &mut output).map_err(about(path))?;
+    let file = output.into_end().map_err(about(path))?;
 
     let (total, earlier) = (plan.total, plan.earlier);
     if earlier.finished() > 0 {
@@ -95,21 +95,35 @@ pub(crate) async fn run(
     };
     let elapsed = progress.finish();
     reading.await?.map_err(about(&args.input))?;
-    let now = written?.map_err(about(&args.output))?;
+    let now = written?.map_err(about(path))?;
     Ok(Summary {
         total,
         earlier,
         now,
         elapsed,
+        tokens,
         stopped: halt.reason().cloned(),
     })
+}
+
+pub(crate) fn forecast(args: &Args) -> Result<Forecast, BoxError> {
+    let config = Config::load(Flags::only(args.config.clone()))?;
+    let input = Input::open(&args.input, setup::endpoint(args, &config)?);
+    let finished = args
+        .output
+        .as_ref()
+        .map(|it| dry_run::finished(it).map_err(about(it)));
+    let finished = finished.transpose()?.unwrap_or_default();
+    Ok(input
+        .and_then(|input| Forecast::of(&input, finished))
+        .map_err(about(&args.input))?)
 }
 
 fn about(path: &Path) -> impl Fn(io::Error) -> String {
     move |error| format!("{}: {error}", path.display())
 }
 
-/// Allows two descriptors a call, because the pool races new connections against idle ones.
+/// Allows two descriptors a call, for idle connections to the other members of a pool.
 fn within_file_limit(calls: u64) -> usize {
     let wanted = calls * 2 + OTHER_FILES;
     let files = rlimit::increase_nofile_limit(wanted).unwrap_or(wanted);

@@ -1,7 +1,7 @@
 use super::*;
-use crate::bulk::{input::MAX_LINE, output::Output};
+use crate::bulk::{line::MAX_LINE, output::Output};
 
-/// Stored results must stay readable: never edit this pair.
+/// Version 0.1.0 wrote these results, and they must stay readable: never edit this pair.
 const PINNED_INPUT: &str = include_str!("requests.jsonl");
 const PINNED_OUTPUT: &str = include_str!("results.jsonl");
 
@@ -26,6 +26,8 @@ async fn the_pinned_format_is_resumed() {
     assert_eq!(bench.run(&[]).await.exit(), Exit::SomeFailed);
     assert_eq!(bench.outline(), "1:ok 2:failed 3:ok 4:failed 5:ok");
     assert_eq!(bench.calls(), 1);
+    let finished = &PINNED_OUTPUT[..PINNED_OUTPUT.find(r#"{"id":"line-5""#).unwrap()];
+    assert!(bench.written().starts_with(finished));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod files;
+mod options;
 mod resuming;
 mod stopping;
 
@@ -38,7 +39,7 @@ impl Bench {
         }
     }
 
-    async fn try_run(&self, options: &[&str], halt: Halt) -> Result<Summary, String> {
+    fn args(&self, options: &[&str]) -> Args {
         let (url, input, output) = (self.server.url(), self.input.to_str(), self.output.to_str());
         let args = [
             "bulk",
@@ -49,8 +50,12 @@ impl Bench {
             "--output",
             output.unwrap(),
         ];
+        Args::parse_from(args.iter().chain(options))
+    }
+
+    async fn try_run(&self, options: &[&str], halt: Halt) -> Result<Summary, String> {
         let env = |name: &str| Some(format!("value-of-{name}"));
-        let summary = run(Args::parse_from(args.iter().chain(options)), env, halt).await;
+        let summary = run(self.args(options), env, halt).await;
         summary.map_err(|error| error.to_string())
     }
 
