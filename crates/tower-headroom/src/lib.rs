@@ -49,13 +49,13 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `hyper` | Recognises the connect errors of hyper-util's client. |
-//! | `reqwest`, `reqwest-middleware`, `async-openai`, `rig` | A module that fits the layers to that client. |
+//! | `reqwest`, `reqwest-middleware`, `async-openai`, `rig`, `aws` | A module that fits the layers to that client. |
 //! | `cache`, `batch` | The two opt-in layers. |
 //! | `metrics` | Reports through the `metrics` crate. |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-#[cfg(feature = "reqwest")]
+#[cfg(any(feature = "aws", feature = "reqwest"))]
 mod clients;
 mod engine;
 mod layer;
@@ -72,6 +72,8 @@ pub use tower_headroom_core::{
 
 #[cfg(feature = "async-openai")]
 pub use self::clients::async_openai;
+#[cfg(feature = "aws")]
+pub use self::clients::aws;
 #[cfg(feature = "reqwest")]
 pub use self::clients::reqwest;
 #[cfg(feature = "reqwest-middleware")]

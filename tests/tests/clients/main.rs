@@ -2,8 +2,12 @@
 
 #[cfg(feature = "async-openai")]
 mod async_openai;
+#[cfg(feature = "aws")]
+mod aws;
 mod faults;
 mod in_memory;
+#[cfg(feature = "octocrab")]
+mod octocrab;
 mod origins;
 mod redirects;
 mod reqwest;

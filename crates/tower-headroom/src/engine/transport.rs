@@ -55,6 +55,10 @@ pub(super) fn recognise(error: &dyn Any) -> Option<Fault> {
     if let Some(error) = downcast::<io::Error>(error) {
         return (error.kind() == io::ErrorKind::ConnectionRefused).then_some(Fault::ConnectFailed);
     }
+    #[cfg(feature = "aws")]
+    if let Some(error) = downcast(error) {
+        return crate::clients::aws::fault(error);
+    }
     #[cfg(feature = "hyper")]
     if let Some(error) = downcast::<hyper_util::client::legacy::Error>(error) {
         return error.is_connect().then_some(Fault::ConnectFailed);
