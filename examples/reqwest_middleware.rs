@@ -7,7 +7,10 @@ use reqwest::redirect::Policy;
 use reqwest_middleware::ClientBuilder;
 use serde_json::json;
 use tower::BoxError;
-use tower_headroom::{Deadline, HeadroomLayer, Report, reqwest_middleware::ClientBuilderExt};
+use tower_headroom::{
+    Deadline, HeadroomLayer, Report,
+    reqwest_middleware::{ClientBuilderExt, Transport},
+};
 use tower_headroom_test::{Mock, Reply, serve};
 
 #[tokio::main]
@@ -20,7 +23,7 @@ async fn main() -> Result<(), BoxError> {
         .redirect(Policy::none())
         .build()?;
     let client = ClientBuilder::new(http)
-        .with_headroom(HeadroomLayer::new())
+        .with_headroom_transport(Transport::new().no_redirects(), HeadroomLayer::new())
         .build();
 
     let response = client

@@ -52,7 +52,7 @@ impl Reply {
     pub fn ok() -> Self {
         let message = json!({"role": "assistant", "content": "ok"});
         Self::new(200).json(&json!({
-            "object": "chat.completion",
+            "id": "chatcmpl-mock", "object": "chat.completion", "created": 0, "model": "mock",
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
         }))
     }

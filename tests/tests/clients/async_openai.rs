@@ -6,12 +6,13 @@ use async_openai::{
     types::{
         chat::CreateChatCompletionRequest,
         files::{CreateFileRequestArgs, FileInput, FilePurpose},
+        responses::ResponseStreamEvent,
     },
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tower_headroom::{Workload, reqwest::Client};
-use tower_headroom_test::{Reply, Server};
+use tower_headroom_test::{Dialect, Reply, Server};
 
 use crate::support::*;
 
@@ -35,7 +36,7 @@ fn assert_refused(error: Option<OpenAIError>, code: &str) {
 
 #[tokio::test]
 async fn a_429_is_waited_out() {
-    let (mock, server) = start([busy(), completion()]).await;
+    let (mock, server) = start([busy(), Reply::ok()]).await;
     let openai = openai(&server, Client::new(layer()));
 
     let answer = openai.chat().create(request()).await.unwrap();
@@ -107,4 +108,33 @@ async fn an_upload_is_resent() {
     let openai = openai(&server, Client::new(layer()));
     assert_eq!(openai.files().create(upload).await.unwrap().id, "file-1");
     assert_form_resent(&mock, "content");
+}
+
+#[tokio::test]
+async fn the_simulated_providers_answers_parse() {
+    let server = start_provider(Dialect::OpenAi).await;
+    let openai = openai(&server, Client::new(layer()));
+    let input = || json!({"model": "small", "input": "Hello"});
+
+    let chat = openai.chat().create(request()).await.unwrap();
+    assert_eq!(chat.choices[0].message.content.as_deref(), Some(ANSWER));
+
+    let chunks = openai.chat().create_stream(request()).await.unwrap();
+    let words = chunks.map_ok(|chunk| chunk.choices[0].delta.content.clone().unwrap_or_default());
+    assert_eq!(words.try_collect::<String>().await.unwrap(), ANSWER);
+
+    let responses = openai.responses();
+    let response = responses.create(serde_json::from_value(input()).unwrap());
+    assert_eq!(response.await.unwrap().output_text().unwrap(), ANSWER);
+
+    let events = responses.create_stream(serde_json::from_value(input()).unwrap());
+    let words = events.await.unwrap().map_ok(|event| match event {
+        ResponseStreamEvent::ResponseOutputTextDelta(event) => event.delta,
+        _ => String::new(),
+    });
+    assert_eq!(words.try_collect::<String>().await.unwrap(), ANSWER);
+
+    let request = serde_json::from_value(input()).unwrap();
+    let vectors = openai.embeddings().create(request).await.unwrap();
+    assert_eq!(vectors.data[0].embedding.len(), 8);
 }

@@ -2,13 +2,16 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use rig_core::{
-    providers::openai::{OpenAI, OpenAIConfig},
+    providers::{
+        anthropic::{AnthropicConfig, CLAUDE_HAIKU_4_5},
+        openai::{OpenAI, OpenAIConfig},
+    },
     streaming::{Item, StreamEvent},
     transcription::TranscriptionRequestBuilder,
 };
 use serde_json::json;
 use tower_headroom::{Workload, reqwest::Client};
-use tower_headroom_test::{Reply, Server};
+use tower_headroom_test::{Dialect, Reply, Server};
 
 use crate::support::*;
 
@@ -19,7 +22,7 @@ fn openai(server: &Server, http: Client) -> OpenAI {
 
 #[tokio::test]
 async fn a_429_is_waited_out() {
-    let (mock, server) = start([busy(), completion()]).await;
+    let (mock, server) = start([busy(), Reply::ok()]).await;
     let model = openai(&server, Client::new(layer())).chat("small");
 
     assert_eq!(model.call("Hello").await.unwrap().text(), "ok");
@@ -98,4 +101,26 @@ async fn an_upload_is_resent_and_its_file_name_stays_text() {
     assert_eq!(model.call(upload).await.unwrap().text, "heard");
     assert_form_resent(&mock, "content");
     assert!(!String::from_utf8_lossy(&mock.calls()[1].body).contains("; name=\"other"));
+}
+
+#[tokio::test]
+async fn the_simulated_providers_answers_parse() {
+    macro_rules! assert_answers {
+        ($model:expr) => {
+            assert_eq!($model.call("Hello").await.unwrap().text(), ANSWER);
+            let streamed = $model.stream("Hello").unwrap().finish().await;
+            assert_eq!(streamed.unwrap().text(), ANSWER);
+        };
+    }
+    let server = start_provider(Dialect::OpenAi).await;
+    let openai = openai(&server, Client::new(layer()));
+    assert_answers!(openai.chat("small"));
+    assert_answers!(openai.responses("small"));
+    let vector = openai.embedding("small", Some(8)).embed_text("Hello").await;
+    assert_eq!(vector.unwrap().vec.len(), 8);
+
+    let server = start_provider(Dialect::Anthropic).await;
+    let config = AnthropicConfig::new("key").with_base_url(server.url());
+    let anthropic = config.connect(Client::new(layer()));
+    assert_answers!(anthropic.completion(CLAUDE_HAIKU_4_5));
 }

@@ -12,7 +12,7 @@ use tower_headroom::{
     HeadroomLayer, ModelFallbackLayer, Origin, Report, RetryAfterBackoffLayer, Target, Workload,
     reqwest::{Client, Transport},
 };
-use tower_headroom_test::{Mock, Reply, Server, serve};
+use tower_headroom_test::{Dialect, Mock, Provider, Reply, Server, serve};
 
 pub(crate) const CHAT: &str = "/v1/chat/completions";
 
@@ -150,13 +150,12 @@ pub(crate) fn busy_for_long() -> Reply {
     Reply::rate_limited().retry_after(Duration::from_secs(300))
 }
 
-/// A chat completion that says "ok", with all the fields that the SDKs require.
-pub(crate) fn completion() -> Reply {
-    let message = json!({"role": "assistant", "content": "ok"});
-    Reply::new(200).json(&json!({
-        "id": "c", "object": "chat.completion", "created": 0, "model": "small",
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
-    }))
+/// What the simulated provider says to any prompt.
+pub(crate) const ANSWER: &str = "This answer is simulated.";
+
+pub(crate) async fn start_provider(dialect: Dialect) -> Server {
+    let provider = Provider::builder(dialect).latency(Duration::from_millis(5), 0.0);
+    serve(provider.build()).await.unwrap()
 }
 
 /// A stream that says "one" and then stays open, so its event arrives only if nothing buffers it.

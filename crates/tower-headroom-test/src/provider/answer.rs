@@ -4,31 +4,35 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::dialect::Dialect;
+use super::api::Api;
 use super::prompt::{Prompt, Task};
 use super::quote::Quote;
+use super::responses;
 use crate::Reply;
 
 /// The answer to every chat, in the pieces that a stream sends.
-const WORDS: [&str; 4] = ["This", " answer", " is", " simulated."];
+pub(super) const WORDS: [&str; 4] = ["This", " answer", " is", " simulated."];
 
 /// The part of a stream's latency that passes before its headers and first event.
 const FIRST_EVENT_SHARE: f64 = 0.2;
 
 /// The reply, and how long after admission its headers leave.
-pub(super) fn answer(dialect: Dialect, prompt: &Prompt, quote: &Quote) -> (Reply, Duration) {
-    let events = match (&prompt.task, dialect) {
-        (Task::Embed(embeddings), _) => {
-            return (
-                embeddings.reply(&prompt.model, quote.input_tokens),
-                quote.latency,
-            );
+pub(super) fn answer(prompt: &Prompt, quote: &Quote) -> (Reply, Duration) {
+    let events = match prompt.task {
+        Task::Embed(ref embeddings) => {
+            let reply = embeddings.reply(&prompt.model, quote.input_tokens);
+            return (reply, quote.latency);
         }
-        (Task::Chat { stream: false, .. }, _) => {
-            return (whole(dialect, prompt, quote), quote.latency);
-        }
-        (Task::Chat { .. }, Dialect::Anthropic) => message_events(prompt, quote),
-        (Task::Chat { stream_usage, .. }, _) => completion_events(prompt, quote, *stream_usage),
+        Task::Chat {
+            api, stream: false, ..
+        } => return (whole(api, prompt, quote), quote.latency),
+        Task::Chat {
+            api, stream_usage, ..
+        } => match api {
+            Api::Completions => completion_events(prompt, quote, stream_usage),
+            Api::Messages => message_events(prompt, quote),
+            Api::Responses => responses::events(prompt, quote),
+        },
     };
     let first = quote.latency.mul_f64(FIRST_EVENT_SHARE);
     let gap = (quote.latency - first).div_f64((events.len() - 1) as f64);
@@ -36,15 +40,16 @@ pub(super) fn answer(dialect: Dialect, prompt: &Prompt, quote: &Quote) -> (Reply
 }
 
 /// Written as text: building a `Value` here would be most of the cost of a long simulation.
-fn whole(dialect: Dialect, prompt: &Prompt, quote: &Quote) -> Reply {
+fn whole(api: Api, prompt: &Prompt, quote: &Quote) -> Reply {
     let (model, text) = (json!(prompt.model), WORDS.concat());
     let (input, output) = (quote.input_tokens, quote.output_tokens);
     let total = input + output;
-    Reply::new(200).json_text(match dialect {
-        Dialect::Anthropic => format!(
+    Reply::new(200).json_text(match api {
+        Api::Responses => responses::whole(prompt, quote).to_string(),
+        Api::Messages => format!(
             r#"{{"id":"msg_simulated","type":"message","role":"assistant","model":{model},"content":[{{"type":"text","text":"{text}"}}],"stop_reason":"end_turn","usage":{{"input_tokens":{input},"output_tokens":{output}}}}}"#
         ),
-        _ => format!(
+        Api::Completions => format!(
             r#"{{"id":"chatcmpl-simulated","object":"chat.completion","created":0,"model":{model},"choices":[{{"index":0,"message":{{"role":"assistant","content":"{text}"}},"finish_reason":"stop"}}],"usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}}}}}"#
         ),
     })
@@ -76,11 +81,13 @@ fn completion_events(prompt: &Prompt, quote: &Quote, with_usage: bool) -> Vec<St
     events
 }
 
+/// An event whose name is also its `type`.
+pub(super) fn event(name: &str, mut data: Value) -> String {
+    data["type"] = name.into();
+    format!("event: {name}\ndata: {data}\n\n")
+}
+
 fn message_events(prompt: &Prompt, quote: &Quote) -> Vec<String> {
-    let event = |name: &str, mut data: Value| {
-        data["type"] = name.into();
-        format!("event: {name}\ndata: {data}\n\n")
-    };
     let message = json!({
         "id": "msg_simulated", "type": "message", "role": "assistant", "model": prompt.model,
         "content": [], "usage": {"input_tokens": quote.input_tokens, "output_tokens": 1},

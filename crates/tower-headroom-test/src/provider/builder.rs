@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::api::Account;
+use super::prompt::Prompt;
 use super::quote::{Charging, Tariff};
 use super::{Dialect, Provider, Quota};
 
@@ -27,6 +29,7 @@ pub struct ProviderBuilder {
     pub(super) dialect: Dialect,
     pub(super) quota: Quota,
     pub(super) models: HashMap<String, Quota>,
+    pub(super) accounts: HashMap<Account, Quota>,
     pub(super) tariff: Tariff,
     pub(super) network: RangeInclusive<Duration>,
     pub(super) dated_on_departure: bool,
@@ -40,6 +43,7 @@ impl ProviderBuilder {
             dialect,
             quota: Quota::unlimited(),
             models: HashMap::new(),
+            accounts: HashMap::new(),
             tariff: Tariff {
                 seed: 0,
                 charging: Charging::default(),
@@ -56,7 +60,7 @@ impl ProviderBuilder {
         }
     }
 
-    /// The quota of each model that has none of its own. Every model is metered apart.
+    /// The quota of each model that has none of its own. Each key and model is metered apart.
     /// Default: unlimited.
     pub fn quota(mut self, quota: Quota) -> Self {
         self.quota = quota;
@@ -67,6 +71,19 @@ impl ProviderBuilder {
     pub fn model(mut self, name: impl Into<String>, quota: Quota) -> Self {
         self.models.insert(name.into(), quota);
         self
+    }
+
+    /// The quota of each model for one key, in place of any other.
+    pub fn key(mut self, key: &str, quota: Quota) -> Self {
+        self.accounts.insert(Account::with_key(key), quota);
+        self
+    }
+
+    pub(super) fn quota_of(&self, prompt: &Prompt) -> &Quota {
+        let of_key = self.accounts.get(&prompt.account);
+        of_key
+            .or(self.models.get(&prompt.model))
+            .unwrap_or(&self.quota)
     }
 
     /// Seeds everything random. Default: 0.

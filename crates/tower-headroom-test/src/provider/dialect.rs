@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::api::Rejection;
 use super::ledger::{Refusal, Shortfall};
 use super::meter::Meter;
 use super::quota::Unit;
@@ -20,7 +21,7 @@ pub enum Dialect {
     /// `x-ratelimit-{limit,remaining,reset}-*` headers, and waits to the millisecond.
     OpenAi,
     /// `anthropic-ratelimit-*` headers with RFC 3339 resets and tokens rounded to a thousand, waits
-    /// in whole seconds, and answers in the Messages format.
+    /// in whole seconds, and the Messages API in place of the Responses API.
     Anthropic,
     /// Only `x-ratelimit-remaining-*` headers, and waits in whole seconds.
     Azure,
@@ -160,7 +161,25 @@ impl Dialect {
         }
     }
 
-    pub(super) fn invalid(self, message: &str) -> Reply {
+    pub(super) fn rejection(self, rejection: Rejection) -> Reply {
+        let error =
+            |status, code, message| Reply::error(status, "invalid_request_error", code, message);
+        let no_endpoint = "This provider has no such endpoint.";
+        match (rejection, self) {
+            (Rejection::Invalid(message), _) => self.invalid(message),
+            (Rejection::NotFound, Self::Anthropic) => {
+                anthropic_error(404, "not_found_error", no_endpoint)
+            }
+            (Rejection::NotFound, _) => error(404, "unknown_url", no_endpoint),
+            (Rejection::UnknownResponse, _) => error(
+                400,
+                "previous_response_not_found",
+                "Previous response not found.",
+            ),
+        }
+    }
+
+    fn invalid(self, message: &str) -> Reply {
         match self {
             Self::Anthropic => anthropic_error(400, "invalid_request_error", message),
             _ => Reply::error(400, "invalid_request_error", "invalid_request", message),

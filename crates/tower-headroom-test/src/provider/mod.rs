@@ -1,6 +1,7 @@
 //! A simulated LLM provider that meters its calls.
 
 mod answer;
+mod api;
 mod builder;
 mod dialect;
 mod embeddings;
@@ -9,6 +10,7 @@ mod meter;
 mod prompt;
 mod quota;
 mod quote;
+mod responses;
 mod stats;
 
 use std::collections::HashMap;
@@ -26,6 +28,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 use tower_service::Service;
 
+use self::api::Account;
 pub use self::builder::ProviderBuilder;
 pub use self::dialect::Dialect;
 use self::ledger::Ledger;
@@ -40,8 +43,12 @@ use crate::request::read_body;
 
 /// A simulated LLM API that meters calls against a [`Quota`]. Clones share the meters.
 ///
-/// A path that ends in `/embeddings` gives vectors that depend on the input alone; any other path
-/// is a chat, streamed if the request asks. Credentials are ignored: there is one account.
+/// It serves `/chat/completions` and `/embeddings` in every dialect, `/messages` in Anthropic's and
+/// `/responses` in the others, and rejects a request in the wrong format. Any other path is a chat
+/// in the dialect's usual format. A chat is streamed if the request asks, and a vector depends on
+/// its input alone.
+///
+/// Each key is an account with meters of its own, and only it can continue its responses.
 ///
 /// A call is metered when it arrives, and its quota headers describe that moment, so they are as
 /// old as the call by the time the client reads them.
@@ -76,7 +83,7 @@ struct Shared {
 
 struct State {
     network: Xoshiro256PlusPlus,
-    ledgers: HashMap<String, Ledger>,
+    ledgers: HashMap<(Account, String), Ledger>,
     stats: Stats,
 }
 
@@ -113,11 +120,12 @@ impl Provider {
         self.0.state.lock().stats.clone()
     }
 
-    /// What a request would cost and how long it would take, or `None` if it would get a 400.
+    /// What a request would cost and how long it would take, or `None` if it would be rejected.
     ///
     /// The same prompt always gets the same quote: vary the text to vary the latency.
     pub fn quote(&self, request: &Request<impl AsRef<[u8]>>) -> Option<Quote> {
-        let prompt = Prompt::parse(request.uri().path(), request.body().as_ref()).ok()?;
+        let (path, body) = (request.uri().path(), request.body().as_ref());
+        let prompt = Prompt::parse(self.0.settings.dialect, path, request.headers(), body).ok()?;
         Some(self.0.settings.tariff.quote(&prompt))
     }
 
@@ -132,10 +140,12 @@ impl Shared {
         let (head, body) = request.into_parts();
         let body = read_body(body)
             .await
-            .map_err(|_| "The body could not be read.");
-        let prompt = match body.and_then(|body| Prompt::parse(head.uri.path(), &body)) {
+            .map_err(|_| "The body could not be read.".into());
+        let (dialect, path) = (self.settings.dialect, head.uri.path());
+        let prompt = match body.and_then(|body| Prompt::parse(dialect, path, &head.headers, &body))
+        {
             Ok(prompt) => prompt,
-            Err(message) => return self.settings.dialect.invalid(message).into_response(None),
+            Err(rejection) => return dialect.rejection(rejection).into_response(None),
         };
         let travel = self
             .state
@@ -173,16 +183,8 @@ impl Shared {
         let State { ledgers, stats, .. } = &mut *state;
         let now = self.started.elapsed();
         let ledger = ledgers
-            .entry(prompt.model.clone())
-            .or_insert_with_key(|model| {
-                Ledger::new(
-                    self.settings
-                        .models
-                        .get(model)
-                        .unwrap_or(&self.settings.quota)
-                        .clone(),
-                )
-            });
+            .entry((prompt.account, prompt.model.clone()))
+            .or_insert_with(|| Ledger::new(self.settings.quota_of(prompt).clone()));
         ledger.advance(now);
         let admission = ledger.admit(&quote, dialect.allows_debt());
         let mut headers = dialect.quota_headers(ledger.meters(), self.start_date + now);
@@ -194,7 +196,7 @@ impl Shared {
         drop(state);
 
         let (reply, delay) = match &admission {
-            Ok(_) => answer::answer(*dialect, prompt, &quote),
+            Ok(_) => answer::answer(prompt, &quote),
             Err(refusal) => (
                 dialect.refusal(refusal),
                 (*network.start() + *network.end()) / 2,

@@ -1,6 +1,7 @@
 //! The metered provider, on the paused clock.
 
 mod answers;
+mod apis;
 mod dialects;
 mod metering;
 
