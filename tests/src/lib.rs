@@ -3,6 +3,8 @@
 #![cfg(all(
     doctest,
     feature = "async-openai",
+    feature = "aws",
+    feature = "octocrab",
     feature = "reqwest-middleware",
     feature = "rig"
 ))]
