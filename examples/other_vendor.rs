@@ -39,7 +39,10 @@ fn to_vendor(request: Request<Bytes>) -> Option<Request<Bytes>> {
     fields.remove("store");
     // `from_vendor` reads the answer, so it must not be compressed.
     head.headers.remove(header::ACCEPT_ENCODING);
-    Some(Request::from_parts(head, Value::from(fields).to_string().into()))
+    Some(Request::from_parts(
+        head,
+        Value::from(fields).to_string().into(),
+    ))
 }
 
 /// A whole answer as OpenAI would word it. A stream passes as it is, so that nothing delays it.
@@ -73,11 +76,16 @@ fn providers(call: &Call) -> Reply {
     if call.uri.host() != Some("vendor.example.com") {
         return Reply::overloaded();
     }
-    if request.get("max_completion_tokens").or(request.get("store")).is_some() {
+    if request
+        .get("max_completion_tokens")
+        .or(request.get("store"))
+        .is_some()
+    {
         return Reply::new(422).json(&json!({"message": "The request has an unknown field."}));
     }
     let message = json!({"role": "assistant", "content": "Hello from the vendor"});
-    Reply::new(200).json(&json!({"choices": [{"message": message, "finish_reason": "model_length"}]}))
+    Reply::new(200)
+        .json(&json!({"choices": [{"message": message, "finish_reason": "model_length"}]}))
 }
 
 async fn ask(network: Mock, path: &str, request: Value) -> Result<reqwest::Response, BoxError> {
@@ -134,6 +142,11 @@ mod tests {
         let request = json!({"model": "large", "input": "Hello"});
         let response = ask(network.clone(), "responses", request).await.unwrap();
         assert_eq!(response.status(), 503);
-        assert!(network.calls().iter().all(|call| call.uri.host() == Some("api.example.com")));
+        assert!(
+            network
+                .calls()
+                .iter()
+                .all(|call| call.uri.host() == Some("api.example.com"))
+        );
     }
 }

@@ -17,6 +17,8 @@ use aws_sdk_bedrockruntime::{
     types::{ContentBlock, ConversationRole, Message},
 };
 use aws_smithy_async::time::TimeSource;
+use aws_smithy_eventstream::frame::write_message_to;
+use aws_smithy_types::event_stream::{self, Header, HeaderValue};
 use http::Request;
 use serde_json::json;
 use tower::ServiceBuilder;
@@ -135,6 +137,51 @@ async fn a_throttled_call_is_resent() {
         calls[1].json()["messages"][0]["content"][0]["text"],
         "Hello"
     );
+}
+
+/// A stream that sends one message and then stays open.
+fn stream_of(kind: &'static str, name: &'static str, payload: serde_json::Value) -> Reply {
+    let header =
+        |name: String, value: &'static str| Header::new(name, HeaderValue::String(value.into()));
+    let message = event_stream::Message::new(payload.to_string())
+        .add_header(header(":message-type".into(), kind))
+        .add_header(header(format!(":{kind}-type"), name))
+        .add_header(header(":content-type".into(), "application/json"));
+    let mut frame = Vec::new();
+    write_message_to(&message, &mut frame).unwrap();
+    let reply = Reply::new(200).header("content-type", "application/vnd.amazon.eventstream");
+    reply.chunks([frame]).stall()
+}
+
+#[tokio::test]
+async fn a_stream_that_opens_with_a_throttle_is_resent_and_not_buffered() {
+    let (mock, server) = start([
+        stream_of(
+            "exception",
+            "throttlingException",
+            json!({"message": "Too many requests"}),
+        ),
+        stream_of(
+            "event",
+            "contentBlockDelta",
+            json!({"contentBlockIndex": 0, "delta": {"text": "one"}}),
+        ),
+    ])
+    .await;
+    let request = client(&server.url()).converse_stream().model_id(MODEL);
+    let event = request
+        .send()
+        .await
+        .unwrap()
+        .stream
+        .recv()
+        .await
+        .unwrap()
+        .unwrap();
+
+    let delta = event.as_content_block_delta().unwrap().delta().unwrap();
+    assert_eq!(delta.as_text().unwrap(), "one");
+    assert_eq!(mock.calls().len(), 2);
 }
 
 #[tokio::test]
