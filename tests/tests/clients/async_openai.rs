@@ -46,14 +46,19 @@ async fn a_429_is_waited_out() {
 }
 
 #[tokio::test]
-async fn billing_costs_one_call_and_a_local_refusal_is_an_api_error() {
-    let (mock, server) = start([Reply::billing()]).await;
+async fn billing_is_not_retried_and_a_local_refusal_is_an_api_error() {
+    let (mock, server) = start([Reply::billing(), Reply::billing()]).await;
     let openai = openai(&server, Client::new(layer()));
 
-    for code in ["insufficient_quota", "headroom_billing"] {
+    // The second request confirms that the account is empty.
+    for code in [
+        "insufficient_quota",
+        "insufficient_quota",
+        "headroom_billing",
+    ] {
         assert_refused(openai.chat().create(request()).await.err(), code);
     }
-    assert_eq!(mock.calls().len(), 1);
+    assert_eq!(mock.calls().len(), 2);
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! The reqwest client over a mock, on the paused clock.
 
-use std::{error::Error, io, time::Duration};
+use std::{error::Error, io, num::NonZero, time::Duration};
 
-use tower_headroom::{HeadroomLayer, reqwest::Client};
+use tower_headroom::{Cap, HeadroomLayer, QuotaPacerLayer, Tenant, Unit, reqwest::Client};
 use tower_headroom_test::{Dialect, Mock, Provider, Quota, Reply};
 
 use crate::support::*;
@@ -75,4 +75,17 @@ async fn the_provider_fits_too() {
         assert_eq!(response.unwrap().status(), 200);
     }
     assert_eq!(provider.stats().accepted, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_requests_tenant_overrides_its_clients() {
+    let one_each = Cap::calendar_month(Unit::Requests, NonZero::new(1).unwrap()).per_tenant();
+    let layer = HeadroomLayer::new().pacer(QuotaPacerLayer::new().cap(one_each));
+    let client = Client::with_service(Mock::default(), layer).tenant(Tenant::new("first"));
+    let client = client.deadline(Duration::from_secs(1));
+
+    assert_eq!(client.post(CHAT_URL).send().await.unwrap().status(), 200);
+    assert_eq!(client.post(CHAT_URL).send().await.unwrap().status(), 429);
+    let other = client.post(CHAT_URL).tenant(Tenant::new("second"));
+    assert_eq!(other.send().await.unwrap().status(), 200);
 }

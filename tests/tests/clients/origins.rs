@@ -1,7 +1,7 @@
 //! A client's default headers stay with the origin that its caller named.
 
 use http::Request;
-use tower_headroom::{ModelFallbackLayer, Origin, Target, Workload::Interactive};
+use tower_headroom::{Member, ModelFallbackLayer, Origin, Pool, Target, Workload::Interactive};
 use tower_headroom_test::{Call, Reply};
 
 use crate::support::*;
@@ -39,6 +39,26 @@ async fn nor_does_it_when_the_request_is_built_anew() {
         let response = client.post(&url(&first, CHAT), Interactive).await.unwrap();
         assert_eq!(response.status(), 200);
         assert!(!has_primary_key(&spare.calls().pop().unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn nor_does_a_pool_member() {
+    let (member, second) = start([]).await;
+    let origin = Origin::new(&second.url())
+        .unwrap()
+        .bearer("member")
+        .unwrap();
+    let layer = || layer().pool(Pool::new("small", [Member::new(origin.clone())]).unwrap());
+    let (_socket, unused) = closed_port();
+    for client in AnyClient::all_over(with_default_key(), layer) {
+        client
+            .post(&format!("{unused}{CHAT}"), Interactive)
+            .await
+            .unwrap();
+        let call = member.calls().pop().unwrap();
+        assert_eq!(call.headers["authorization"], "Bearer member");
+        assert!(!has_primary_key(&call));
     }
 }
 

@@ -33,18 +33,19 @@ async fn a_429_is_waited_out_and_the_response_is_reqwests_own() {
 }
 
 #[tokio::test]
-async fn billing_costs_one_call_and_a_local_refusal_keeps_the_url() {
-    let (mock, server) = start([Reply::billing()]).await;
+async fn billing_is_not_retried_and_a_local_refusal_keeps_the_url() {
+    let (mock, server) = start([Reply::billing(), Reply::billing()]).await;
     let client = Client::new(layer());
 
-    for is_local in [false, true] {
+    // The second request confirms that the account is empty.
+    for is_local in [false, false, true] {
         let request = client.post(url(&server, CHAT)).json(&prompt());
         let response = request.send().await.unwrap();
         assert_eq!(report(&response).verdict().kind, Kind::Billing);
         assert_eq!(report(&response).is_local(), is_local);
         assert_eq!(response.url().as_str(), url(&server, CHAT));
     }
-    assert_eq!(mock.calls().len(), 1);
+    assert_eq!(mock.calls().len(), 2);
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use http_body_util::BodyExt;
 use reqwest::{ResponseBuilderExt, Url};
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
-use super::{error::SendError, origin::CallerUri};
-use crate::{Body, HttpService};
+use super::origin::CallerUri;
+use crate::{Body, HttpService, engine::SendError};
 
 /// Where a response came from, after any fallback or redirect.
 #[derive(Clone)]

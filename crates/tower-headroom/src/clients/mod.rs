@@ -7,8 +7,6 @@ pub mod aws;
 #[cfg(feature = "reqwest")]
 mod convert;
 #[cfg(feature = "reqwest")]
-mod error;
-#[cfg(feature = "reqwest")]
 mod origin;
 #[cfg(feature = "reqwest")]
 mod redirect;
@@ -18,6 +16,3 @@ pub mod reqwest;
 pub mod reqwest_middleware;
 #[cfg(feature = "rig")]
 pub mod rig;
-
-#[cfg(feature = "reqwest")]
-pub(crate) use self::error::{was_never_sent, wrapped_error};

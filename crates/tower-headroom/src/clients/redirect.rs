@@ -8,11 +8,8 @@ use std::cell::Cell;
 use http::Response;
 use reqwest::redirect::Policy;
 
-use super::{
-    convert,
-    error::{ClientError, SendError},
-};
-use crate::{Body, Redirected};
+use super::convert;
+use crate::{Body, Redirected, engine::SendError};
 
 tokio::task_local! {
     /// Whether the attempt being polled has met a redirect. reqwest's errors do not say: they carry
@@ -58,6 +55,24 @@ impl Redirects {
                 Err(SendError::new(error, never_sent))
             }
         }
+    }
+}
+
+/// The error of a client that sends through reqwest.
+pub(super) trait ClientError {
+    fn is_connect(&self) -> bool;
+}
+
+impl ClientError for reqwest::Error {
+    fn is_connect(&self) -> bool {
+        self.is_connect()
+    }
+}
+
+#[cfg(feature = "reqwest-middleware")]
+impl ClientError for reqwest_middleware::Error {
+    fn is_connect(&self) -> bool {
+        self.is_connect()
     }
 }
 

@@ -36,11 +36,10 @@ use tower_service::Service;
 
 use super::{
     convert::{self, Stack},
-    error::SendError,
     origin::{self, OtherOrigins},
     redirect::Redirects,
 };
-use crate::{Body, HttpService, ResponseFuture};
+use crate::{Body, HttpService, ResponseFuture, engine::SendError};
 
 /// Adds the layers to a [`ClientBuilder`].
 pub trait ClientBuilderExt: sealed::Sealed {

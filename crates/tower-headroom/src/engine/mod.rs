@@ -12,11 +12,15 @@ mod prepare;
 mod resend;
 pub(crate) mod route;
 mod send;
+#[cfg(feature = "reqwest")]
+mod send_error;
 mod service;
 mod stage;
 mod stall;
 mod transport;
 
+#[cfg(feature = "reqwest")]
+pub use self::send_error::SendError;
 pub(crate) use self::{
     admit::Admit,
     call::{Call, Outcome},

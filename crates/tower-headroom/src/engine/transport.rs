@@ -57,7 +57,7 @@ pub(super) fn recognise(error: &dyn Any) -> Option<Fault> {
     }
     #[cfg(feature = "aws")]
     if let Some(error) = downcast(error) {
-        return crate::clients::aws::fault(error);
+        return recognise_aws(error);
     }
     #[cfg(feature = "hyper")]
     if let Some(error) = downcast::<hyper_util::client::legacy::Error>(error) {
@@ -68,7 +68,7 @@ pub(super) fn recognise(error: &dyn Any) -> Option<Fault> {
         if reqwest.is_builder() || reqwest.is_redirect() {
             return Some(Fault::Fatal);
         }
-        return match crate::clients::was_never_sent(error) {
+        return match super::send_error::was_never_sent(error) {
             true => Some(Fault::NeverSent),
             false => reqwest.is_connect().then_some(Fault::ConnectFailed),
         };
@@ -76,16 +76,28 @@ pub(super) fn recognise(error: &dyn Any) -> Option<Fault> {
     None
 }
 
+/// The AWS SDK's connectors follow no redirects, so a connect error shows that a request never left.
+#[cfg(feature = "aws")]
+fn recognise_aws(error: &aws_smithy_runtime_api::client::result::ConnectorError) -> Option<Fault> {
+    if error.is_user() {
+        return Some(Fault::Fatal);
+    }
+    std::iter::successors(error.source(), |&error| error.source())
+        .filter_map(|error| error.downcast_ref())
+        .any(hyper_util::client::legacy::Error::is_connect)
+        .then_some(Fault::NeverSent)
+}
+
 /// Looks at `error` as an `E`: itself, inside a `BoxError`, or as an adapter wraps it.
 pub(super) fn downcast<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
     let found = downcast_plain(error);
     #[cfg(feature = "reqwest")]
-    let found = found.or_else(|| downcast(crate::clients::wrapped_error(error)?));
+    let found = found.or_else(|| downcast(super::send_error::wrapped_error(error)?));
     found
 }
 
 /// Looks at `error` as an `E`, itself or inside a `BoxError`.
-fn downcast_plain<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
+pub(super) fn downcast_plain<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
     error
         .downcast_ref()
         .or_else(|| error.downcast_ref::<BoxError>()?.downcast_ref())

@@ -40,7 +40,6 @@ use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 use tower_layer::Layer;
 
 pub use self::transport::Transport;
-pub(crate) use self::transport::fault;
 use self::transport::{ReceivedAt, SdkCall};
 use crate::{Body, HttpService, Report};
 

@@ -1,8 +1,6 @@
 //! The SDK's connector as the bottom of a stack.
 
 use std::{
-    error::Error,
-    iter,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -19,7 +17,7 @@ use tokio::time::Instant;
 use tower_service::Service;
 
 use super::signature::Signer;
-use crate::{Body, Fault, ResponseFuture};
+use crate::{Body, ResponseFuture};
 
 /// What the SDK supplies for one call. It travels in the request's extensions.
 #[derive(Clone)]
@@ -78,16 +76,4 @@ async fn send(mut request: Request<Body>) -> Result<Response<Body>, ConnectorErr
     let mut response = response.map_err(|error| ConnectorError::other(error.into(), None))?;
     response.extensions_mut().insert(ReceivedAt(Instant::now()));
     Ok(response.map(Body::new))
-}
-
-/// How far a request got. The SDK's connectors follow no redirects, so a connect error is proof
-/// that it never left.
-pub(crate) fn fault(error: &ConnectorError) -> Option<Fault> {
-    if error.is_user() {
-        return Some(Fault::Fatal);
-    }
-    iter::successors(error.source(), |&error| error.source())
-        .filter_map(|error| error.downcast_ref())
-        .any(hyper_util::client::legacy::Error::is_connect)
-        .then_some(Fault::NeverSent)
 }

@@ -32,8 +32,8 @@ use tower_layer::Layer;
 
 pub use self::{builder::RequestBuilder, transport::Transport};
 use super::convert::Stack;
-pub use super::error::SendError;
 use crate::HttpService;
+pub use crate::engine::SendError;
 
 /// A [`reqwest::Client`] with layers around it. Clones share their connections and their state.
 ///
@@ -63,6 +63,12 @@ macro_rules! option_setters {
         #[must_use = "this returns the changed value"]
         pub fn workload(self, workload: $crate::Workload) -> Self {
             self.extension(workload)
+        }
+
+        #[doc = concat!("Sets the [`Tenant`](crate::Tenant) of ", $scope, ".")]
+        #[must_use = "this returns the changed value"]
+        pub fn tenant(self, tenant: $crate::Tenant) -> Self {
+            self.extension(tenant)
         }
 
         #[doc = concat!("Sets the [`Deadline`](crate::Deadline) of ", $scope, ".")]

@@ -1,8 +1,8 @@
-//! A client's error on its way up through the layers.
+//! A reqwest client's error on its way up through the layers.
 
 use std::{any::Any, error::Error, fmt};
 
-use tower::BoxError;
+use super::transport::downcast_plain;
 
 /// The failure of one attempt, as the layers see it. The caller gets the client's own error back.
 ///
@@ -23,7 +23,7 @@ pub struct SendError<E = reqwest::Error> {
 }
 
 impl<E> SendError<E> {
-    pub(super) fn new(error: E, never_sent: bool) -> Self {
+    pub(crate) fn new(error: E, never_sent: bool) -> Self {
         Self { error, never_sent }
     }
 
@@ -32,7 +32,7 @@ impl<E> SendError<E> {
         &self.error
     }
 
-    pub(super) fn into_inner(self) -> E {
+    pub(crate) fn into_inner(self) -> E {
         self.error
     }
 }
@@ -60,51 +60,27 @@ impl<E: Error + 'static> Error for SendError<E> {
     }
 }
 
-/// The error of a client that sends through reqwest.
-pub(super) trait ClientError {
-    fn is_connect(&self) -> bool;
-}
-
-impl ClientError for reqwest::Error {
-    fn is_connect(&self) -> bool {
-        self.is_connect()
-    }
-}
-
-#[cfg(feature = "reqwest-middleware")]
-impl ClientError for reqwest_middleware::Error {
-    fn is_connect(&self) -> bool {
-        self.is_connect()
-    }
-}
-
 /// Whether `error` is an adapter's, and shows that the request never left.
-pub(crate) fn was_never_sent(error: &dyn Any) -> bool {
+pub(super) fn was_never_sent(error: &dyn Any) -> bool {
     #[cfg(feature = "reqwest-middleware")]
-    if let Some(error) = downcast::<SendError<reqwest_middleware::Error>>(error) {
+    if let Some(error) = downcast_plain::<SendError<reqwest_middleware::Error>>(error) {
         return error.never_sent;
     }
-    downcast::<SendError>(error).is_some_and(|error| error.never_sent)
+    downcast_plain::<SendError>(error).is_some_and(|error| error.never_sent)
 }
 
 /// The error that an adapter or reqwest-middleware has wrapped in `error`.
-pub(crate) fn wrapped_error(error: &dyn Any) -> Option<&dyn Any> {
+pub(super) fn wrapped_error(error: &dyn Any) -> Option<&dyn Any> {
     #[cfg(feature = "reqwest-middleware")]
     {
         use reqwest_middleware::Error;
 
-        if let Some(error) = downcast::<SendError<Error>>(error) {
+        if let Some(error) = downcast_plain::<SendError<Error>>(error) {
             return Some(&error.error);
         }
-        if let Some(Error::Reqwest(error)) = downcast(error) {
+        if let Some(Error::Reqwest(error)) = downcast_plain(error) {
             return Some(error);
         }
     }
-    Some(&downcast::<SendError>(error)?.error)
-}
-
-/// Looks at `error` as an `E`, itself or inside a `BoxError`.
-fn downcast<E: Error + 'static>(error: &dyn Any) -> Option<&E> {
-    let boxed = || error.downcast_ref::<BoxError>()?.downcast_ref();
-    error.downcast_ref().or_else(boxed)
+    Some(&downcast_plain::<SendError>(error)?.error)
 }
