@@ -34,9 +34,6 @@ use tower_headroom_test::{Dialect, Limit, Provider, Quota, Server, Unit, serve};
 
 type Http = Client<HttpConnector, Body>;
 
-/// A wait that is not worth a message.
-const UNNOTICED: Duration = Duration::from_millis(500);
-
 /// The handlers and the job each have a clone, and all clones share one queue.
 #[derive(Clone)]
 struct Model {
@@ -96,13 +93,18 @@ async fn answer(
     );
     request.extensions_mut().insert(progress.clone());
     let mut call = std::pin::pin!(model.client.oneshot(request));
+    let mut shown = u64::MAX;
     let response = loop {
         tokio::select! {
             biased;
             response = &mut call => break response?,
-            now = progress.changed() => if let Status::Queued { wait } = now && wait > UNNOTICED {
-                let status = format!("queued, about {:.0} s", wait.as_secs_f64().max(1.0));
-                visitor.send(event("status", &status)).await?;
+            status = progress.changed() => if let Status::Queued { wait } = status {
+                // The estimate is renewed often, and the visitor only sees it count down.
+                let seconds = wait.as_secs_f64().round() as u64;
+                if (1..shown).contains(&seconds) {
+                    shown = seconds;
+                    visitor.send(event("status", &format!("queued, about {seconds} s"))).await?;
+                }
             }
         }
     };

@@ -21,6 +21,7 @@ const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(2);
 const CONNECTIONS: usize = 32;
 const OPEN_STREAMS: usize = 10_000;
+const OTHER_FILES: u64 = 200;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
@@ -28,11 +29,16 @@ async fn main() -> Result<(), BoxError> {
     if !env::args().any(|arg| arg == "--bench") {
         return Ok(());
     }
-    rlimit::increase_nofile_limit(1 << 20)?;
+    let files = rlimit::increase_nofile_limit(1 << 20)?;
     let upstream = upstream::start()?;
     throughput(upstream).await?;
     latency(upstream).await?;
-    memory(upstream).await
+    // Each stream takes two descriptors.
+    memory(
+        upstream,
+        OPEN_STREAMS.min(files.saturating_sub(OTHER_FILES) as usize / 2),
+    )
+    .await
 }
 
 async fn throughput(upstream: SocketAddr) -> Result<(), BoxError> {
@@ -98,21 +104,17 @@ async fn latency(upstream: SocketAddr) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn memory(upstream: SocketAddr) -> Result<(), BoxError> {
+async fn memory(upstream: SocketAddr, streams: usize) -> Result<(), BoxError> {
     println!(
-        "\n| Memory | Idle, MiB | With {OPEN_STREAMS} open streams | KiB a stream |\n|---|---|---|---|"
+        "\n| Memory | Idle, MiB | With {streams} open streams | KiB a stream |\n|---|---|---|---|"
     );
-    let proxies = Proxy::both(upstream, &["--max-concurrency", &OPEN_STREAMS.to_string()]).await?;
+    let proxies = Proxy::both(upstream, &["--max-concurrency", &streams.to_string()]).await?;
     for (name, proxy) in ["nginx", "headroom"].into_iter().zip(proxies) {
         let idle = proxy.resident_kib()?;
-        let _open = load::hold(
-            proxy.address,
-            &Call::new(upstream::ENDLESS, 1_000),
-            OPEN_STREAMS,
-        )
-        .await?;
+        let _open =
+            load::hold(proxy.address, &Call::new(upstream::ENDLESS, 1_000), streams).await?;
         let busy = proxy.resident_kib()?;
-        let each = busy.saturating_sub(idle) / OPEN_STREAMS as u64;
+        let each = busy.saturating_sub(idle) / streams as u64;
         println!("| {name} | {} | {} | {each} |", idle / 1024, busy / 1024);
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Where a run sends and with which key, from its arguments and the configuration.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use tower::BoxError;
@@ -14,6 +14,7 @@ use crate::{
 
 /// Keeps the stack's own timeouts from coming before `--timeout`.
 const MARGIN: Duration = Duration::from_secs(1);
+const SECONDS_A_MINUTE: NonZeroU64 = NonZeroU64::new(60).unwrap();
 
 pub(crate) struct Setup {
     pub(crate) endpoint: Endpoint,
@@ -74,6 +75,11 @@ impl Setup {
             if let Some(amount) = amount {
                 layers.pacer = layers.pacer.cap(Cap::new(Rate::per_minute(unit, amount)));
             }
+        }
+        // A cap alone would let a minute's requests go at once, and leave others nothing just then.
+        if let Some(amount) = args.requests_per_minute {
+            let spread = Rate::per_second(Unit::Requests, amount.div_ceil(SECONDS_A_MINUTE));
+            layers.pacer = layers.pacer.cap(Cap::new(spread));
         }
         Ok(Self {
             endpoint,

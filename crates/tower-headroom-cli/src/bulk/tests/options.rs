@@ -148,6 +148,8 @@ async fn a_rate_cap_holds_over_all_models_and_fails_no_line() {
     let run = bench.try_run(&["--requests-per-minute", "3"], halt.clone());
     assert_eq!(tokio::join!(run, interrupt).0.unwrap().now.ok, 3);
     assert_eq!((bench.calls(), bench.records().len()), (3, 3));
+    let calls = bench.mock.calls();
+    assert!(calls[2].at - calls[0].at > Duration::from_secs(1));
 }
 
 #[test]

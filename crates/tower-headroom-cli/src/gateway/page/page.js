@@ -100,8 +100,8 @@ function plot(lanes, { steps, step_s }) {
   const frame = { viewBox: `0 0 ${steps - 1} 100`, preserveAspectRatio: "none", role: "img", "aria-label": `${rate}, ${queue}` };
   const svg = shape("svg", frame,
     shape("polygon", { class: "queued", points: `0,100 ${points(QUEUED, waiting)} ${steps - 1},100` }),
-    shape("polyline", { class: "refused", points: peak(REFUSED) ? points(REFUSED, calls) : "" }),
-    shape("polyline", { class: "sent", points: points(SENT, calls) }));
+    shape("polyline", { class: "sent", points: points(SENT, calls) }),
+    shape("polyline", { class: "refused", points: peak(REFUSED) ? points(REFUSED, calls) : "" }));
   return element("figure", "", element("div", "", element("span", "sent", rate), element("span", "queued", queue)), svg);
 }
 
