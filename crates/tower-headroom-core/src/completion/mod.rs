@@ -8,8 +8,9 @@
 //! let headers = HeaderMap::from_iter([(CONTENT_TYPE, "text/event-stream".parse().unwrap())]);
 //! let judge = |body| is_complete(&headers, &Bytes::from(body), Ending::Clean, 1 << 20);
 //!
-//! assert!(judge("data: {\"choices\":[]}\n\ndata: [DONE]\n\n"));
-//! assert!(!judge("data: {\"choices\":[]}\n\n"));
+//! assert!(judge("data: {\"text\":\"Hi\"}\n\ndata: [DONE]\n\n"));
+//! assert!(!judge("data: {\"text\":\"Hi\"}\n\n"));
+//! assert!(!judge(": ping\n\ndata: [DONE]\n\n"));
 //! ```
 
 mod document;
@@ -22,10 +23,12 @@ use sse_core::{MessageEvent, SseDecoder, SseEvent};
 
 pub use crate::coding::decompress;
 use crate::media::{BYTE_ORDER_MARK, Media};
+use crate::response::is_output;
 use document::{Document, Meaning};
 
 /// How the reading of a body stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Ending {
     /// The transport said that there is no more.
     Clean,
@@ -35,7 +38,7 @@ pub enum Ending {
 
 /// Whether the body of a 200 is a whole answer with no error anywhere in it.
 ///
-/// A stream needs its closing event. Anything that cannot be judged counts as incomplete: an
+/// A stream needs some output and its closing event. Anything that cannot be judged counts as incomplete: an
 /// unknown format or coding, or more than `limit` bytes after decompression.
 pub fn is_complete(headers: &HeaderMap, body: &Bytes, ending: Ending, limit: usize) -> bool {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
@@ -80,12 +83,18 @@ fn events_are_complete(mut stream: &[u8], ending: Ending) -> bool {
     let events = std::iter::from_fn(|| {
         (decoder.next(&mut stream)).or_else(|| decoder.next(&mut last_lines))
     });
+    let mut has_output = false;
     let meanings = events.map(|event| match event {
-        Ok(SseEvent::Message(message)) => meaning_of(&message),
+        Ok(SseEvent::Message(message)) => {
+            let meaning = meaning_of(&message);
+            has_output =
+                has_output || meaning != Meaning::Close && is_output(&message.event, &message.data);
+            meaning
+        }
         Ok(SseEvent::Retry(_)) => Meaning::Nothing,
         Err(_) => Meaning::Failure,
     });
-    closes(meanings, ending)
+    closes(meanings, ending) && has_output
 }
 
 fn meaning_of(event: &MessageEvent) -> Meaning {

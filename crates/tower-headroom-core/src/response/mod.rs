@@ -40,6 +40,7 @@ use std::{sync::Arc, time::SystemTime};
 use http::{HeaderMap, StatusCode};
 
 pub use output::OutputScanner;
+pub(crate) use peek::is_output;
 pub use peek::{Peek, Shape};
 pub use rule::Rule;
 

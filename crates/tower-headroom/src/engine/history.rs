@@ -33,6 +33,9 @@ pub(crate) struct History {
     pub(crate) number: Option<u64>,
     /// The attempts that the retry layers allow, once one has seen the call.
     pub(crate) attempt_cap: Option<u32>,
+    /// The first failure that [may be its input's](super::Call::may_blame_input) is handed back and
+    /// not retried. The retry layer that does so clears this.
+    pub(crate) returns_server_error: bool,
     /// Why it may not be sent anywhere again.
     pub(crate) stop: Option<Stop>,
     pub(crate) tried: SmallVec<[Tried; 1]>,

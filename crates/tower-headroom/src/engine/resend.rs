@@ -3,7 +3,7 @@
 use std::{future::pending, mem, num::NonZeroU32, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::select;
-use http::{HeaderValue, StatusCode, Uri, uri::Authority};
+use http::{HeaderValue, Response, StatusCode, Uri, uri::Authority};
 use tokio::time::{Instant, sleep_until};
 use tower_headroom_core::{Backoff, Kind, lane::Advice};
 
@@ -12,7 +12,7 @@ use super::{
     history::{Attempt, RouteState},
 };
 use crate::{
-    message::{IDEMPOTENCY_KEY, Report, SafeToResend, Status, Stop},
+    message::{Body, IDEMPOTENCY_KEY, Report, SafeToResend, Status, Stop},
     schedule::LaneKey,
     util::clock,
 };
@@ -129,6 +129,15 @@ impl Resend {
                 paid.pop().into_iter().for_each(|lane| call.refund(lane));
                 return outcome;
             };
+            let has_attempts =
+                self.0.is_some() && call.history.attempt_cap > Some(call.history.attempts());
+            if has_attempts
+                && !failure.forbids_retry
+                && outcome.as_ref().is_ok_and(|it| call.may_blame_input(it))
+                && mem::take(&mut call.history.returns_server_error)
+            {
+                return outcome;
+            }
             let (route, is_fallback) = call.route();
             let refused = call.attempt.refused.map(|(why, _)| Stop::Refused(why));
             let is_weak = call.attempt.is_gone
@@ -382,6 +391,16 @@ impl RetryPolicy {
 }
 
 impl Call {
+    /// Whether `response` is a server's failure that something in the request could have caused: an
+    /// answer, as opposed to a timeout, and no stated overload.
+    pub(crate) fn may_blame_input(&self, response: &Response<Body>) -> bool {
+        let verdict = Report::of(response)
+            .filter(|it| !it.is_local())
+            .map(Report::verdict);
+        self.history.unanswered == 0
+            && verdict.is_some_and(|it| it.kind.is_outage() && it.maybe_processed)
+    }
+
     /// Whether the same request may go to the same place again.
     fn may_resend(&mut self) -> Result<(), Stop> {
         let key = self.request.head.headers.get(IDEMPOTENCY_KEY);

@@ -43,7 +43,7 @@ async fn halving_what_is_too_large_spends_no_attempts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_that_no_input_caused_is_copied_to_all() {
-    for status in [401, 403, 404, 429, 500] {
+    for status in [401, 403, 404, 429, 504] {
         let mock = Mock::new([Reply::new(status).chunks(["not ", "you"])]);
         for response in send_all(&batched(&mock), (0..8).map(embed)).await {
             assert_eq!(response.status(), status);
@@ -133,16 +133,16 @@ async fn a_member_that_is_no_longer_polled_holds_nobody_up() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_answer_that_stalls_does_not_keep_its_members_for_ever() {
-    let mock = Mock::from_fn(|call| match inputs(call).len() {
-        1 => echo(call),
-        _ => Reply::new(200).chunks([r#"{"data":["#]).stall(),
-    });
-    let client = batched(&mock);
-    let responses = tokio::time::timeout(secs(241.0), send_all(&client, (0..2).map(embed))).await;
+async fn an_answer_that_stalls_is_asked_for_again() {
+    let stalled = Reply::new(200).chunks([r#"{"data":["#]).stall();
+    let mut first = Some(stalled);
+    let mock = Mock::from_fn(move |call| first.take().unwrap_or_else(|| echo(call)));
+    let client = preset().layer(mock.clone());
+    let responses = tokio::time::timeout(secs(250.0), send_all(&client, (0..2).map(embed))).await;
     for (number, response) in responses.unwrap().into_iter().enumerate() {
         assert_own(response, number).await;
     }
+    assert_eq!(sizes(&mock), [2, 2]);
 }
 
 #[tokio::test(start_paused = true)]

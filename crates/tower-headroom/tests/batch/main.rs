@@ -2,6 +2,7 @@
 
 mod failures;
 mod merging;
+mod server_errors;
 #[allow(dead_code)]
 #[path = "../layers/support.rs"]
 mod support;

@@ -164,3 +164,26 @@ async fn the_cache_keeps_each_callers_part() {
     assert_own(client.send(embed(2)).await, 2).await;
     assert_eq!(sizes(&mock), [3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_merged_call_reports_its_usage_once_under_its_tenant() {
+    use tower_headroom::{Lanes, Tenant};
+
+    let (reports, reported) = std::sync::mpsc::channel();
+    let lanes = Lanes::new().on_usage(move |usage| {
+        let tenant = usage.tenant.as_ref().map(|it| it.name().to_owned());
+        reports.send((tenant, usage.input_tokens)).unwrap();
+    });
+    let for_tenant = |number: usize| {
+        let mut request = embed(number);
+        request
+            .extensions_mut()
+            .insert(Tenant::new(["a", "b"][number % 2]));
+        request
+    };
+    let client = preset().lanes(lanes).layer(Mock::from_fn(echo));
+    send_all(&client, (0..8).map(for_tenant)).await;
+    let mut reported: Vec<_> = reported.try_iter().collect();
+    reported.sort();
+    assert_eq!(reported, [(Some("a".into()), 100), (Some("b".into()), 100)]);
+}

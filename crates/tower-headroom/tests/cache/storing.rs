@@ -70,6 +70,13 @@ async fn failed_unfinished_and_private_answers_are_not() {
     let cohere = "data: {\"type\":\"message-end\",\"delta\":{\"finish_reason\":\"ERROR\"}}\n\n";
     let replies = [
         Reply::overloaded(),
+        Reply::events([": ping\n\n", DONE]),
+        Reply::events([
+            "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n",
+            DONE,
+        ]),
+        Reply::ok().header("cache-control", "s-maxage=0"),
+        Reply::ok().header("expires", "Sun, 06 Nov 1994 08:49:37 GMT"),
         Reply::new(202).json(&json!({"id": "job"})),
         Reply::new(200).json(&json!({"error": {"message": "no"}})),
         Reply::new(200).json(&json!({"choices": [{"error": {"code": 502}}]})),

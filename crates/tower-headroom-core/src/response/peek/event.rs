@@ -88,6 +88,11 @@ pub(super) fn judge(name: &str, data: String) -> Option<Outcome> {
     }
 }
 
+/// Whether an event holds output, or is one that we do not know.
+pub(crate) fn is_output(name: &str, data: &str) -> bool {
+    matches!(judge(name, data.into()), Some(Outcome::Output))
+}
+
 fn is_preamble(kind: &str) -> bool {
     OPENINGS.contains(&kind) || PINGS.contains(&kind)
 }

@@ -15,11 +15,13 @@ use crate::{
     media::{BYTE_ORDER_MARK, Media},
 };
 use aws::AwsPeek;
+pub(crate) use event::is_output;
 use json::JsonPeek;
 use sse::SsePeek;
 
 /// What there is to look for in a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Shape {
     /// The status is 400 or more, and the body may say why.
     Error,

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use tower_headroom_core::request::{self, Facts};
 
 use super::{
     BatchKind, BatchLayer, Limits, Piece,
+    collector::{Collector, Size},
     kind::Embeddings,
-    line::{Line, Size},
-    merged::Route,
-    seat::{Seat, Step},
+    member::{Member, Reply},
+    merger::{Merger, Round},
 };
 use crate::{
     engine::{Call, Next, Outcome},
@@ -23,8 +24,8 @@ use crate::{
 /// It owns what lies below, unlike a stage, because a merged call may outlive any one request.
 pub(crate) struct Batcher<N: Next> {
     next: Arc<N>,
-    routes: Vec<Arc<Route<N>>>,
-    lines: Mutex<Table<Class, Line<N::Error>>>,
+    mergers: Vec<Arc<Merger<N>>>,
+    collectors: Mutex<Table<Class, Collector<N::Error>>>,
     held: Arc<Occupancy>,
     lanes: Option<Lanes>,
     limits: Limits,
@@ -34,7 +35,7 @@ pub(crate) struct Batcher<N: Next> {
 #[derive(PartialEq, Eq, Hash)]
 struct Class {
     request: Fingerprint,
-    route: usize,
+    kind: usize,
     workload: Workload,
     /// The power of two of a stated deadline, so that a batch's earliest is near all the others.
     deadline: Option<u32>,
@@ -46,22 +47,22 @@ impl<N: Next> Batcher<N> {
     pub(super) fn new(layer: &BatchLayer, next: N, lanes: Option<Lanes>) -> Self {
         let next = Arc::new(next);
         let built_in: Arc<dyn BatchKind> = Arc::new(Embeddings);
-        let route = |kind| {
+        let merger = |kind| {
             let next = Arc::clone(&next);
-            Arc::new(Route { kind, next })
+            Arc::new(Merger { kind, next })
         };
         let kinds = layer.kinds.iter().cloned().chain([built_in]);
         Self {
-            routes: kinds.map(route).collect(),
+            mergers: kinds.map(merger).collect(),
             next,
-            lines: Mutex::new(Table::default()),
+            collectors: Mutex::new(Table::default()),
             held: Arc::clone(&layer.held),
             lanes,
             limits: layer.limits,
         }
     }
 
-    /// The request's route and its piece, if it can share a call.
+    /// The index of the request's kind, and its piece, if it can share a call.
     fn read(&self, call: &Call) -> Option<(usize, Piece)> {
         let (head, body) = (&call.request.head, call.request.body.buffered());
         // A signature or an idempotency key stands for this one body.
@@ -71,16 +72,16 @@ impl<N: Next> Batcher<N> {
         {
             return None;
         }
-        let mut routes = self.routes.iter().enumerate();
-        let (route, mut piece) = routes.find_map(|(i, it)| Some((i, it.kind.read(head, body)?)))?;
+        let mut mergers = self.mergers.iter().enumerate();
+        let (kind, mut piece) = mergers.find_map(|(i, it)| Some((i, it.kind.read(head, body)?)))?;
         piece.tokens = cost(call).input_tokens;
-        (!Size::default().plus(&piece).is_full(&self.limits)).then_some((route, piece))
+        (!Size::default().plus(&piece).is_full(&self.limits)).then_some((kind, piece))
     }
 
-    fn class(&self, call: &Call, route: usize, piece: &Piece) -> Class {
+    fn class(&self, call: &Call, kind: usize, piece: &Piece) -> Class {
         Class {
             request: Fingerprint::of(call, piece.shared(), self.lanes.as_ref()),
-            route,
+            kind,
             workload: call.workload(),
             deadline: (call.context.options.deadline).map(|wait| wait.as_millis().max(1).ilog2()),
             safe_to_resend: call.request.head.extensions.get::<SafeToResend>().is_some(),
@@ -89,34 +90,35 @@ impl<N: Next> Batcher<N> {
     }
 
     /// Joins a batch. Without an outcome, the request is to be sent by itself.
-    async fn ride(&self, call: &mut Call, route: usize, piece: Piece) -> Option<Outcome<N::Error>> {
-        let Some(_space) = self
-            .held
-            .reserve(call.request.body.buffered().len(), self.limits.held)
-        else {
+    async fn join(&self, call: &mut Call, kind: usize, piece: Piece) -> Option<Outcome<N::Error>> {
+        let bytes = call.request.body.buffered().len();
+        let Some(_reservation) = self.held.reserve(bytes, self.limits.held) else {
             return Some(Ok(call.refuse((Refusal::QueueFull, None))));
         };
-        let class = self.class(call, route, &piece);
-        let (seat, mut step) = Seat::new(call, piece, cost(call));
-        let route = Arc::clone(&self.routes[route]);
-        let send = move |seats, listener| route.send(seats, Some(listener));
-        let (mut work, _ticket) = (self.lines.lock())
-            .entry(class, Line::new, Line::is_in_use)
-            .join(seat, &self.limits, send);
-        loop {
-            work.await;
-            match step.await.ok()? {
-                Step::Regroup(next_work, next_step) => (work, step) = (next_work, next_step),
-                Step::Finish(history, attempt, outcome) => {
-                    (call.history, call.attempt) = (history, attempt);
-                    return Some(outcome);
-                }
-                Step::Alone(history, listener) => {
-                    let listeners = call.context.progress.take().into_iter().chain(listener);
-                    call.context.progress = Some(Progress::on_behalf_of(listeners));
-                    call.history = history;
-                    return None;
-                }
+        let class = self.class(call, kind, &piece);
+        let (member, reply) = Member::new(call, piece, cost(call));
+        let merger = Arc::clone(&self.mergers[kind]);
+        let send = move |members, next_batch| async move {
+            merger.send(members, Some(next_batch), Round::First).await;
+        };
+        let (task, _membership) = (self.collectors.lock())
+            .entry(class, Collector::new, Collector::is_in_use)
+            .join(member, &self.limits, send);
+        // The task may go on for other members after this one has its reply.
+        let reply = match select(reply, task).await {
+            Either::Left((reply, _)) => reply,
+            Either::Right(((), reply)) => reply.await,
+        };
+        match reply.ok()? {
+            Reply::Done(history, attempt, outcome) => {
+                (call.history, call.attempt) = (history, attempt);
+                Some(outcome)
+            }
+            Reply::SendAlone(history, next_batch) => {
+                let watchers = call.context.progress.take().into_iter().chain(next_batch);
+                call.context.progress = Some(Progress::on_behalf_of(watchers));
+                call.history = history;
+                None
             }
         }
     }
@@ -128,8 +130,8 @@ impl<N: Next> Next for Batcher<N> {
     async fn send(&self, call: &mut Call) -> Outcome<N::Error> {
         let outer_progress = call.context.progress.clone();
         // Boxed, so that requests of other kinds are not as large as those that are merged.
-        if let Some((route, piece)) = self.read(call)
-            && let Some(outcome) = Box::pin(self.ride(call, route, piece)).await
+        if let Some((kind, piece)) = self.read(call)
+            && let Some(outcome) = Box::pin(self.join(call, kind, piece)).await
         {
             return outcome;
         }
@@ -140,21 +142,14 @@ impl<N: Next> Next for Batcher<N> {
 }
 
 fn cost(call: &Call) -> Cost {
-    call.request
-        .head
-        .extensions
-        .get()
-        .copied()
-        .unwrap_or_else(|| {
-            let estimate = call
-                .request
-                .facts
-                .as_ref()
-                .map(Facts::estimate)
-                .unwrap_or_default();
-            Cost {
-                input_tokens: estimate.input,
-                output_tokens: estimate.max_output.unwrap_or_default(),
-            }
-        })
+    let estimate = call
+        .request
+        .facts
+        .as_ref()
+        .map(Facts::estimate)
+        .unwrap_or_default();
+    call.request.head.extensions.get().copied().unwrap_or(Cost {
+        input_tokens: estimate.input,
+        output_tokens: estimate.max_output.unwrap_or_default(),
+    })
 }

@@ -1,11 +1,11 @@
 //! Merges small requests into one, and splits the answer.
 
 mod batcher;
+mod collector;
 mod kind;
-mod line;
-mod merged;
+mod member;
+mod merger;
 mod parts;
-mod seat;
 
 use std::{
     fmt,
@@ -29,11 +29,12 @@ use crate::{
 ///
 /// It knows OpenAI-compatible embeddings, and learns other kinds through [`BatchKind`]. Requests
 /// are merged if their URL, headers, other parameters and [`Workload`](crate::Workload) are the
-/// same. Above a pacer or a gate, batches grow while the lane is saturated. A request that finds no
-/// company leaves after a few milliseconds, unchanged.
+/// same. Above a pacer or a gate, batches grow while the lane is saturated. A request that is merged
+/// with no other leaves after a few milliseconds, unchanged.
 ///
-/// A merged call that is rejected or too large is halved, so a bad input fails only its owner. If
-/// it ends in a transport error, one caller gets that error and the others a local 502.
+/// A merged call that is rejected or too large is halved, so a bad input fails only its owner. So
+/// is one that meets a server error while a single member succeeds. If it ends in a transport error,
+/// one caller gets that error and the others a local 502.
 ///
 /// A service and its clones share their batches. Two services never do, as a merged call can go
 /// through only one inner service.
@@ -114,7 +115,7 @@ impl BatchLayer {
         self
     }
 
-    /// Sets how long a request waits for company when the lane has room. The default is 5 ms.
+    /// Sets how long a request waits for others when the lane is not saturated. The default is 5 ms.
     #[must_use]
     pub fn linger(mut self, time: Duration) -> Self {
         self.limits.linger = time;

@@ -15,10 +15,6 @@ use crate::{
 /// Room for 2,048 vectors of 4,096 floats, printed one to a line.
 const MOST_ANSWER_BYTES: usize = 256 << 20;
 
-/// An answer that has not grown in this long has stalled. Its members have no body of their own to
-/// put a timeout on, so they would wait for ever.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
-
 /// Far more, and far longer, than any provider's error takes.
 const MOST_FAILURE_BYTES: usize = 1 << 20;
 const FAILURE_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,8 +42,7 @@ pub(super) async fn split(
     pieces: &[Piece],
 ) -> Option<Vec<Response<Body>>> {
     let (mut head, mut body) = response.into_parts();
-    body.read_while_flowing(MOST_ANSWER_BYTES, LONGEST_SILENCE)
-        .await;
+    read(&mut body, MOST_ANSWER_BYTES, Duration::MAX).await;
     if !(head.status.is_success() && body.is_whole()) {
         return None;
     }
@@ -60,12 +55,9 @@ pub(super) async fn split(
     Some(parts.into_iter().map(respond).collect())
 }
 
-/// Makes copies of a failure that is the same for all `size` members.
-pub(super) async fn copier(response: Response<Body>, size: usize) -> impl Fn() -> Response<Body> {
-    let (head, mut body) = response.into_parts();
-    read(&mut body, MOST_FAILURE_BYTES, FAILURE_PATIENCE).await;
-    let bytes = body.buffered().clone();
-    move || respond(&head, bytes.clone(), size)
+/// Reads the body of a failure, so that each member can be given a copy.
+pub(super) async fn read_failure(response: &mut Response<Body>) {
+    read(response.body_mut(), MOST_FAILURE_BYTES, FAILURE_PATIENCE).await;
 }
 
 /// What stands in for a transport error that another member has been given.
@@ -105,7 +97,8 @@ async fn read(body: &mut Body, limit: usize, patience: Duration) {
     body.read_ahead(patience, fits).await;
 }
 
-fn respond(head: &Parts, body: Bytes, size: usize) -> Response<Body> {
+/// One of the `size` responses that are made of a merged call's.
+pub(super) fn respond(head: &Parts, body: Bytes, size: usize) -> Response<Body> {
     let mut head = head.clone();
     if let Some(length) = head.headers.get_mut(header::CONTENT_LENGTH) {
         *length = body.len().into();

@@ -12,7 +12,7 @@ use super::control::{self, Control};
 use crate::{Body, Report};
 
 /// Marks a hit for those who see only HTTP.
-const MARK: HeaderName = HeaderName::from_static("x-headroom-cache");
+const CACHE_HEADER: HeaderName = HeaderName::from_static("x-headroom-cache");
 
 /// About what an entry, its key and moka's records of it take beside the answer.
 const ENTRY_OVERHEAD: usize = 512;
@@ -21,7 +21,7 @@ const ENTRY_OVERHEAD: usize = 512;
 const HEADER_OVERHEAD: usize = 128;
 
 /// Headers about one connection or one moment.
-const MOMENTARY: [&str; 7] = [
+const TRANSIENT_HEADERS: [&str; 7] = [
     "connection",
     "date",
     "keep-alive",
@@ -103,7 +103,7 @@ impl Entry {
         headers.clone_from(&self.headers);
         // These fail only on a map that is already as large as one can be.
         (headers.try_insert(header::AGE, self.age().as_secs().into())).ok();
-        (headers.try_insert(MARK, HeaderValue::from_static("hit"))).ok();
+        (headers.try_insert(CACHE_HEADER, HeaderValue::from_static("hit"))).ok();
         response.extensions_mut().insert(Report {
             cached: true,
             model: self.model.clone(),
@@ -116,7 +116,7 @@ impl Entry {
 /// The headers that will still be true later.
 fn lasting(headers: &HeaderMap) -> HeaderMap {
     let lasts = |name: &str| {
-        !MOMENTARY.contains(&name) && !QUOTA_WORDS.iter().any(|word| name.contains(word))
+        !TRANSIENT_HEADERS.contains(&name) && !QUOTA_WORDS.iter().any(|word| name.contains(word))
     };
     let mut kept = HeaderMap::new();
     for (name, value) in headers.iter().filter(|(name, _)| lasts(name.as_str())) {

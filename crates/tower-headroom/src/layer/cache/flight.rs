@@ -28,12 +28,12 @@ pub(super) enum Phase {
 }
 
 /// How a follower's wait ended.
-pub(super) enum Landing {
+pub(super) enum Followed {
     Answered(Arc<Entry>),
     /// The leader was dropped, which says nothing of the provider.
     Abandoned,
     /// The leader failed or took too long.
-    OnItsOwn,
+    Failed,
 }
 
 /// A follower's view of the leader.
@@ -57,7 +57,7 @@ impl Flight {
         }
     }
 
-    pub(super) fn is_led_by(&self, leader: &watch::Sender<Phase>) -> bool {
+    pub(super) fn belongs_to(&self, leader: &watch::Sender<Phase>) -> bool {
         self.phase.same_channel(&leader.subscribe())
     }
 
@@ -70,33 +70,33 @@ impl Flight {
         call.is_interactive() && self.workload == Workload::Background
     }
 
-    pub(super) async fn follow(self, call: &Call) -> Landing {
+    pub(super) async fn follow(self, call: &Call) -> Followed {
         let outcome = pin!(Self::outcome(self.phase.clone()));
-        match select(outcome, pin!(self.impatience(call))).await {
-            Either::Left((landing, _)) => landing,
-            Either::Right(_) => Landing::OnItsOwn,
+        match select(outcome, pin!(self.until_better_alone(call))).await {
+            Either::Left((followed, _)) => followed,
+            Either::Right(_) => Followed::Failed,
         }
     }
 
-    async fn outcome(mut phase: watch::Receiver<Phase>) -> Landing {
+    async fn outcome(mut phase: watch::Receiver<Phase>) -> Followed {
         loop {
-            let pump = match &*phase.borrow_and_update() {
-                Phase::Answered(entry) => return Landing::Answered(Arc::clone(entry)),
-                Phase::Failed => return Landing::OnItsOwn,
-                Phase::Recording(pump) => pump.upgrade(),
+            let reading = match &*phase.borrow_and_update() {
+                Phase::Answered(entry) => return Followed::Answered(Arc::clone(entry)),
+                Phase::Failed => return Followed::Failed,
+                Phase::Recording(reading) => reading.upgrade(),
                 Phase::Calling => None,
             };
-            if let Some(pump) = pump {
-                pump.await;
+            if let Some(reading) = reading {
+                reading.await;
             }
             if phase.changed().await.is_err() {
-                return Landing::Abandoned;
+                return Followed::Abandoned;
             }
         }
     }
 
     /// Ends when `call` does better by itself.
-    async fn impatience(mut self, call: &Call) {
+    async fn until_better_alone(mut self, call: &Call) {
         match call.deadline() {
             Some(deadline) if call.context.options.deadline.is_some() || call.is_interactive() => {
                 let is_chosen = call.context.options.deadline.is_some();

@@ -1,10 +1,13 @@
 //! Answers a repeated request from memory.
+//!
+//! Of equal requests in flight, only one is sent: the leader. The others, its followers, wait for
+//! its answer.
 
 mod control;
 mod entry;
 mod flight;
+mod recorder;
 mod store;
-mod tape;
 
 use std::{
     fmt,
@@ -22,8 +25,8 @@ use tower_layer::Layer;
 use self::{
     control::Control,
     entry::Entry,
-    flight::{Landing, Phase},
-    store::{Key, Lead, Role, Store},
+    flight::{Followed, Phase},
+    store::{Key, Leader, Role, Store},
 };
 use super::fingerprint::Fingerprint;
 use crate::{
@@ -33,8 +36,8 @@ use crate::{
     telemetry::savings::{self, Lookup},
 };
 
-/// A request goes by itself once this many leaders have been dropped before it, so that no line
-/// forms of callers who each give up.
+/// A request goes by itself once this many leaders have been dropped before it, so that it does
+/// not wait behind one caller after another who gives up.
 const MOST_LEADERS: u32 = 2;
 
 /// Answers a repeated inference request from memory, and lets equal ones in flight share a call.
@@ -203,21 +206,24 @@ impl Stage for Caching {
             return Ok(entry.replay());
         }
         let outer_progress = call.context.progress.clone();
-        let lead = match self.share_or_lead(key, call, control.max_age).await {
+        let leader = match self
+            .follow_or_become_leader(key, call, control.max_age)
+            .await
+        {
             Ok(entry) => {
                 savings::cache_lookup(&call.trace, Lookup::Shared);
                 return Ok(entry.replay());
             }
-            Err(lead) => lead,
+            Err(leader) => leader,
         };
 
         savings::cache_lookup(&call.trace, Lookup::Miss);
         let outcome = next.send(call).await;
         call.context.progress = outer_progress;
         match outcome.as_ref().ok().and_then(Entry::begin) {
-            Some(entry) => outcome.map(|it| it.map(|body| tape::record(body, entry, lead))),
+            Some(entry) => outcome.map(|it| it.map(|body| recorder::record(body, entry, leader))),
             None => {
-                lead.announce(Phase::Failed);
+                leader.publish(Phase::Failed);
                 outcome
             }
         }
@@ -236,28 +242,28 @@ impl Caching {
         }
     }
 
-    /// Waits for an equal call's answer. Without one, this call has to lead.
-    async fn share_or_lead(
+    /// Waits for the answer to an equal call in flight. Without one, this call becomes the leader.
+    async fn follow_or_become_leader(
         &self,
         key: Key,
         call: &mut Call,
         max_age: Duration,
-    ) -> Result<Arc<Entry>, Lead> {
+    ) -> Result<Arc<Entry>, Leader> {
         let mut leaders_left = if max_age.is_zero() { 0 } else { MOST_LEADERS };
         loop {
-            let flight = match self.layer.store.board(key, call, max_age, leaders_left > 0) {
-                Role::Take(entry) => return Ok(entry),
-                Role::Lead(lead) => return Err(lead),
+            let flight = match self.layer.store.join(key, call, max_age, leaders_left > 0) {
+                Role::Hit(entry) => return Ok(entry),
+                Role::Leader(leader) => return Err(leader),
                 Role::Follow(flight) => flight,
             };
             let start = Instant::now();
             // Boxed, so that the calls that follow nobody do not carry its timers.
-            let landing = Box::pin(flight.follow(call)).await;
+            let followed = Box::pin(flight.follow(call)).await;
             call.history.waited += start.elapsed();
-            match landing {
-                Landing::Answered(entry) => return Ok(entry),
-                Landing::Abandoned => leaders_left -= 1,
-                Landing::OnItsOwn => leaders_left = 0,
+            match followed {
+                Followed::Answered(entry) => return Ok(entry),
+                Followed::Abandoned => leaders_left -= 1,
+                Followed::Failed => leaders_left = 0,
             }
         }
     }

@@ -37,9 +37,9 @@ pub(super) struct Store {
 /// What a request that found no answer does next.
 pub(super) enum Role {
     /// The answer has just come in.
-    Take(Arc<Entry>),
+    Hit(Arc<Entry>),
     Follow(Flight),
-    Lead(Lead),
+    Leader(Leader),
 }
 
 impl Store {
@@ -66,8 +66,8 @@ impl Store {
         entry.is_younger_than(limit).then_some(entry)
     }
 
-    /// Puts `call` behind an equal one if it `may_follow`, and otherwise at the front.
-    pub(super) fn board(
+    /// Makes `call` a follower of an equal one if it `may_follow`, and otherwise the leader.
+    pub(super) fn join(
         self: &Arc<Self>,
         key: Key,
         call: &mut Call,
@@ -80,13 +80,13 @@ impl Store {
         }
         // A flight stores its answer before it leaves the table, so this look cannot miss one.
         if let Some(entry) = self.get(&key, max_age) {
-            return Role::Take(entry);
+            return Role::Hit(entry);
         }
         let (phase, listener) = watch::channel(Phase::Calling);
         let progress = Progress::on_behalf_of(call.context.progress.clone());
         flights.insert(key, Flight::new(listener, &progress, call.workload()));
         call.context.progress = Some(progress);
-        Role::Lead(Lead {
+        Role::Leader(Leader {
             store: Arc::clone(self),
             key,
             phase,
@@ -100,21 +100,21 @@ impl Store {
     }
 }
 
-/// The duty to tell a flight's followers how it ends. If it is dropped unfulfilled, one of them
-/// takes over.
-pub(super) struct Lead {
+/// Held by the one call that is sent, to tell its followers how it ends. If it is dropped before
+/// that, one of them takes over.
+pub(super) struct Leader {
     store: Arc<Store>,
     key: Key,
     phase: watch::Sender<Phase>,
 }
 
-impl Lead {
-    pub(super) fn announce(&self, phase: Phase) {
+impl Leader {
+    pub(super) fn publish(&self, phase: Phase) {
         self.phase.send_replace(phase);
     }
 
     /// The most that `entry`'s body may take.
-    pub(super) fn room_in(&self, entry: &Entry) -> usize {
+    pub(super) fn body_limit(&self, entry: &Entry) -> usize {
         self.store
             .limits
             .entry_bytes()
@@ -122,7 +122,7 @@ impl Lead {
     }
 
     /// Stores `body` and hands it to the followers, if it is a complete answer.
-    pub(super) fn offer(&self, entry: &Entry, body: &Bytes, ending: Ending) -> bool {
+    pub(super) fn store_if_complete(&self, entry: &Entry, body: &Bytes, ending: Ending) -> bool {
         let limit = self
             .store
             .limits
@@ -138,16 +138,16 @@ impl Lead {
         self.store.entries.insert(self.key, Arc::clone(&entry));
         // Left to itself, moka overshoots its bound by dozens of entries before it evicts.
         self.store.entries.run_pending_tasks();
-        self.announce(Phase::Answered(entry));
+        self.publish(Phase::Answered(entry));
         true
     }
 }
 
-impl Drop for Lead {
+impl Drop for Leader {
     fn drop(&mut self) {
         let mut flights = self.store.flights.lock();
-        // An interactive twin or a refresh may have taken this flight's place.
-        if (flights.get(&self.key)).is_some_and(|flight| flight.is_led_by(&self.phase)) {
+        // An equal interactive request, or a refresh, may have taken this flight's place.
+        if (flights.get(&self.key)).is_some_and(|flight| flight.belongs_to(&self.phase)) {
             flights.remove(&self.key);
         }
     }

@@ -21,7 +21,7 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use parking_lot::Mutex;
 use tower_headroom_core::completion::Ending;
 
-use super::{entry::Entry, flight::Phase, store::Lead};
+use super::{entry::Entry, flight::Phase, store::Leader};
 use crate::{Body, BodyError};
 
 /// The followers yield after this many frames, or a source that is always ready would block them.
@@ -29,43 +29,48 @@ const FRAMES_IN_A_ROW: usize = 128;
 
 type Item = Result<Frame<Bytes>, BodyError>;
 
-/// Passes `body` on, and stores it under `lead` if it proves complete.
-pub(super) fn record(body: Body, entry: Entry, lead: Lead) -> Body {
-    let room = lead.room_in(&entry);
-    let fits = body.size_hint().lower() <= room as u64 && !body.has_failed();
+/// Passes `body` on, and has `leader` store it if it proves complete.
+pub(super) fn record(body: Body, entry: Entry, leader: Leader) -> Body {
+    let limit = leader.body_limit(&entry);
+    let fits = body.size_hint().lower() <= limit as u64 && !body.has_failed();
     if !fits || body.is_whole() {
         // Only a body without trailers knows its exact size.
         let is_plain = fits && body.size_hint().exact().is_some();
-        if !(is_plain && lead.offer(&entry, body.buffered(), Ending::Clean)) {
-            lead.announce(Phase::Failed);
+        if !(is_plain && leader.store_if_complete(&entry, body.buffered(), Ending::Clean)) {
+            leader.publish(Phase::Failed);
         }
         return body;
     }
 
     let wakers = Arc::new(Wakers::default());
-    let tape = Arc::new(Mutex::new(Tape {
+    let recorder = Arc::new(Mutex::new(Recorder {
         source: body,
         backlog: VecDeque::new(),
         recording: None,
         both: Arc::clone(&wakers).into(),
         wakers,
     }));
-    let pumped = Arc::clone(&tape);
-    let pump = poll_fn(move |cx| pumped.lock().pump(cx)).boxed().shared();
+    let shared = Arc::clone(&recorder);
+    let reading = poll_fn(move |cx| shared.lock().read_for_followers(cx))
+        .boxed()
+        .shared();
     {
-        let mut tape = tape.lock();
-        lead.announce(pump.downgrade().map_or(Phase::Failed, Phase::Recording));
-        tape.recording = Some(Recording {
-            lead,
+        let mut recorder = recorder.lock();
+        leader.publish(reading.downgrade().map_or(Phase::Failed, Phase::Recording));
+        recorder.recording = Some(Recording {
+            leader,
             entry,
             bytes: BytesMut::new(),
-            room,
+            limit,
         });
     }
-    Body::new(Recorded { tape, _pump: pump })
+    Body::new(Recorded {
+        recorder,
+        _reading: reading,
+    })
 }
 
-struct Tape {
+struct Recorder {
     source: Body,
     backlog: VecDeque<Item>,
     /// None once the outcome is known.
@@ -75,10 +80,10 @@ struct Tape {
 }
 
 struct Recording {
-    lead: Lead,
+    leader: Leader,
     entry: Entry,
     bytes: BytesMut,
-    room: usize,
+    limit: usize,
 }
 
 /// The source keeps one waker, and two sides wait for it.
@@ -95,7 +100,7 @@ impl Wake for Wakers {
     }
 }
 
-impl Tape {
+impl Recorder {
     fn poll_source(&mut self) -> Poll<Option<Item>> {
         let mut cx = Context::from_waker(&self.both);
         let item = ready!(Pin::new(&mut self.source).poll_frame(&mut cx));
@@ -103,7 +108,7 @@ impl Tape {
             return Poll::Ready(item);
         };
         let is_sound = match item.as_ref().map(|it| it.as_ref().ok()?.data_ref()) {
-            Some(Some(chunk)) if recording.bytes.len() + chunk.len() <= recording.room => {
+            Some(Some(chunk)) if recording.bytes.len() + chunk.len() <= recording.limit => {
                 recording.bytes.extend_from_slice(chunk);
                 true
             }
@@ -112,8 +117,8 @@ impl Tape {
             None => true,
         };
         if !is_sound || item.is_none() || self.source.is_end_stream() {
-            if !(is_sound && recording.offer(Ending::Clean)) {
-                recording.lead.announce(Phase::Failed);
+            if !(is_sound && recording.store_if_complete(Ending::Clean)) {
+                recording.leader.publish(Phase::Failed);
             }
             self.recording = None;
         }
@@ -121,7 +126,7 @@ impl Tape {
     }
 
     /// Reads for the followers until the outcome is known.
-    fn pump(&mut self, cx: &Context<'_>) -> Poll<()> {
+    fn read_for_followers(&mut self, cx: &Context<'_>) -> Poll<()> {
         self.wakers.followers.register(cx.waker());
         for _ in 0..FRAMES_IN_A_ROW {
             if self.recording.is_none() {
@@ -138,9 +143,9 @@ impl Tape {
 }
 
 impl Recording {
-    fn offer(&mut self, ending: Ending) -> bool {
+    fn store_if_complete(&mut self, ending: Ending) -> bool {
         let bytes = self.bytes.split().freeze();
-        let is_stored = self.lead.offer(&self.entry, &bytes, ending);
+        let is_stored = self.leader.store_if_complete(&self.entry, &bytes, ending);
         // Followers may read on from here.
         self.bytes = bytes.into();
         is_stored
@@ -149,9 +154,9 @@ impl Recording {
 
 /// The body that the leader's caller gets.
 struct Recorded {
-    tape: Arc<Mutex<Tape>>,
-    /// Keeps the followers' way in open.
-    _pump: Shared<BoxFuture<'static, ()>>,
+    recorder: Arc<Mutex<Recorder>>,
+    /// Followers hold only a weak handle to the future that reads for them, so it is kept here.
+    _reading: Shared<BoxFuture<'static, ()>>,
 }
 
 impl HttpBody for Recorded {
@@ -159,25 +164,25 @@ impl HttpBody for Recorded {
     type Error = BodyError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let mut tape = self.tape.lock();
-        if let Some(item) = tape.backlog.pop_front() {
+        let mut recorder = self.recorder.lock();
+        if let Some(item) = recorder.backlog.pop_front() {
             return Poll::Ready(Some(item));
         }
-        tape.wakers.caller.register(cx.waker());
-        let item = ready!(tape.poll_source());
-        tape.wakers.followers.wake();
+        recorder.wakers.caller.register(cx.waker());
+        let item = ready!(recorder.poll_source());
+        recorder.wakers.followers.wake();
         Poll::Ready(item)
     }
 
     fn is_end_stream(&self) -> bool {
-        let tape = self.tape.lock();
-        tape.backlog.is_empty() && tape.source.is_end_stream()
+        let recorder = self.recorder.lock();
+        recorder.backlog.is_empty() && recorder.source.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let tape = self.tape.lock();
-        match tape.backlog.is_empty() {
-            true => tape.source.size_hint(),
+        let recorder = self.recorder.lock();
+        match recorder.backlog.is_empty() {
+            true => recorder.source.size_hint(),
             false => SizeHint::new(),
         }
     }
@@ -186,10 +191,10 @@ impl HttpBody for Recorded {
 impl Drop for Recorded {
     fn drop(&mut self) {
         // SDKs stop reading at a stream's closing event, so a drop is how many streams end.
-        let mut tape = self.tape.lock();
-        if (tape.recording.as_mut()).is_some_and(|it| it.offer(Ending::Abandoned)) {
-            tape.recording = None;
-            tape.wakers.followers.wake();
+        let mut recorder = self.recorder.lock();
+        if (recorder.recording.as_mut()).is_some_and(|it| it.store_if_complete(Ending::Abandoned)) {
+            recorder.recording = None;
+            recorder.wakers.followers.wake();
         }
     }
 }
