@@ -10,8 +10,8 @@ use headroom_fuzz::{Message, split_once};
 use http::StatusCode;
 use tower_headroom_core::{
     Estimate, Seconds, Usage,
-    health::Barrier,
-    lane::{Applicant, Decision, Lane, Standing},
+    health::{Applicant, Health},
+    lane::{Answer, Lane, Path, Route},
     pace::Load,
     response::Peek,
 };
@@ -24,7 +24,7 @@ const MOST_WAITS: usize = 10_000;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut run = Run::default();
-    run.lane.set_pace([]);
+    run.lane.start_pacing();
     run.lane.set_ceiling(NonZeroUsize::MAX);
     let mut rest = input;
     while !rest.is_empty() {
@@ -37,7 +37,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 #[derive(Default)]
 struct Run {
     lane: Lane,
-    account: Option<Barrier>,
+    account: Health,
+    requests: u64,
     now: Seconds,
 }
 
@@ -53,50 +54,58 @@ impl Run {
 
         let (input, max_output) = (tokens % 100_000, Some(tokens));
         let load = Load::from(Estimate { input, max_output });
+        let route = Route {
+            class: tokens % 3,
+            resource: tokens % 5,
+        };
         let tickets = [(); TOGETHER].map(|()| {
-            let probe = self.wait_for_turn(load);
-            self.lane.send(self.now, load, probe, &mut self.account)
+            let path = self.wait_for_turn(route, load);
+            self.lane
+                .send(self.now, path, load, Some(&mut self.account))
         });
         for ticket in tickets.iter().rev() {
-            self.now += latency;
+            (self.now, self.requests) = (self.now + latency, self.requests + 1);
+            let answer = Answer {
+                verdict: &verdict,
+                request: self.requests,
+                failed_before: None,
+                is_gone: verdict.model_gone,
+                lane: 0,
+            };
             let (lane, now) = (&mut self.lane, self.now);
-            lane.observe(now, ticket, &verdict, &mut self.account, true, || 0.5);
+            lane.observe(now, ticket, &answer, Some(&mut self.account));
             let (input, output) = (tokens, tokens / 2);
             lane.settle(now, ticket, Usage { input, output });
-            lane.release(latency);
+            lane.release(now, ticket);
         }
-        for level in self.lane.pace()?.levels(self.now) {
+        for level in self.lane.levels(self.now) {
             assert!(level.per_second.is_none_or(f64::is_finite), "{level:?}");
         }
         Some(())
     }
 
-    /// Returns whether the call is a probe. One that is refused leaves all the same.
-    fn wait_for_turn(&mut self, load: Load) -> bool {
+    /// Lets time pass until the lane has room. A request that it turns away leaves all the same.
+    fn wait_for_turn(&mut self, route: Route, load: Load) -> Path {
         let who = Applicant {
-            load,
             interactive: false,
             arrived: self.now,
             deadline: None,
-            patience: None,
-            has_alternative: false,
-        };
-        let first = Standing {
-            first: true,
-            ..Standing::default()
+            spare_attempts: None,
         };
         for _ in 0..MOST_WAITS {
-            match self.lane.decide(self.now, &who, first, self.account, true) {
-                Decision::Go { probe } => return probe,
-                Decision::Refuse { retry_at, .. } => {
-                    assert!(!retry_at.is_some_and(f64::is_nan));
-                    return false;
-                }
-                Decision::Wait { until, .. } => {
-                    assert!(until.is_finite() && until > self.now, "waits for {until}");
-                    self.now = until;
-                }
+            let path = self.lane.path(self.now, route);
+            let loads = (load, Load::default());
+            let prospect = self
+                .lane
+                .prospect(self.now, path, &who, loads, Some(&self.account));
+            let ask_at = prospect.blocked.map_or(self.now, |it| it.ask_at);
+            let waits = [prospect.room_at, prospect.turn_at, ask_at];
+            assert!(waits.iter().all(|it| it.is_finite()), "{prospect:?}");
+            let until = waits.into_iter().fold(self.now, f64::max);
+            if until <= self.now || prospect.blocked.is_some_and(|it| it.hope_at.is_infinite()) {
+                return path;
             }
+            self.now = until;
         }
         panic!("the lane keeps asking for another wait");
     }

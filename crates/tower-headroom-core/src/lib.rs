@@ -1,8 +1,10 @@
 //! The logic behind `tower-headroom`, without I/O, runtime or clock.
 //!
-//! It reads [requests](request) and [responses](response), and holds the state machines that
-//! decide when a request may leave. The time and any randomness are arguments. Most programs want
-//! the `tower-headroom` crate, which re-exports what they need from here.
+//! It reads [requests](request) and [responses](response). Most programs want the `tower-headroom`
+//! crate, which re-exports what they need from here.
+//!
+//! The crate also holds the state machines that decide when a request may leave. Those modules are
+//! hidden from these pages. They are no public API, and may change in any release.
 
 mod backoff;
 mod ceiling;
@@ -15,15 +17,21 @@ mod usage;
 mod verdict;
 
 pub mod affinity;
+#[doc(hidden)]
 pub mod allowance;
+#[doc(hidden)]
 pub mod budget;
 pub mod completion;
 pub mod embeddings;
+#[doc(hidden)]
 pub mod health;
+#[doc(hidden)]
 pub mod lane;
+#[doc(hidden)]
 pub mod pace;
 pub mod request;
 pub mod response;
+#[doc(hidden)]
 pub mod share;
 
 pub use backoff::Backoff;

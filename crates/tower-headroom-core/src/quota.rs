@@ -111,6 +111,7 @@ impl Reading {
 
 /// How a reset time was written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ResetForm {
     /// A duration with a fraction, such as `120ms` or `7.66s`.
     #[default]

@@ -9,8 +9,8 @@ const WORKLOADS: [Workload; 2] = [Workload::Interactive, Workload::Background];
 
 fn crashing_on(bad: &'static [usize], crash: Reply) -> Mock {
     Mock::from_fn(move |call| {
-        let is_bad = |input: &Value| bad.iter().any(|it| *input == it.to_string());
-        match inputs(call).iter().any(is_bad) {
+        let number = |input: &Value| input.as_str().unwrap().parse().unwrap();
+        match inputs(call).iter().any(|it| bad.contains(&number(it))) {
             true => crash.clone().after(secs(0.01)),
             false => echo(call).after(secs(0.1)),
         }
