@@ -77,7 +77,7 @@ async fn past_the_peek_timeouts_the_status_decides() {
     let answer = Reply::ok().chunks(["\n", BILLING]);
     for (reply, millis, by_status) in [
         (error, 2_000, Kind::RateLimited),
-        (events, 750, Kind::Ok),
+        (events, 30_000, Kind::Ok),
         (answer, 120_000, Kind::Ok),
     ] {
         let limit = Duration::from_millis(millis);

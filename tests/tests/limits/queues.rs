@@ -80,32 +80,15 @@ fn the_lanes_queue_4_gib() {
     }
 }
 
-/// Two calls are in flight, and the first in the line is busy asking the lanes.
-const BEFORE_THE_LINE: usize = 3;
-
-#[test]
-#[ignore = "makes a million calls and holds hundreds of megabytes"]
-fn fallbacks_line_holds_100_000_requests() {
-    for count in [BEFORE_THE_LINE + MOST_QUEUED, 10 * MOST_QUEUED] {
-        within_memory(MOST_QUEUED * EACH, async {
-            let layer = HeadroomLayer::new().fallback(spilling());
-            assert_eq!(
-                let_in(layer, count, hello).await,
-                BEFORE_THE_LINE + MOST_QUEUED
-            );
-        });
-    }
-}
-
 #[tokio::test(start_paused = true)]
-async fn the_bounds_on_fallbacks_line_can_be_set() {
+async fn requests_with_a_fallback_can_have_lower_bounds() {
     let bytes = chat("main", "Hello").body().len() as u64;
     for fallback in [
         spilling().max_queued(10),
         spilling().max_queued_bytes(10 * bytes),
     ] {
         let layer = HeadroomLayer::new().fallback(fallback);
-        assert_eq!(let_in(layer, 100, hello).await, BEFORE_THE_LINE + 10);
+        assert_eq!(let_in(layer, 100, hello).await, 1 + 10);
     }
 }
 

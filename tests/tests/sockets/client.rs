@@ -122,7 +122,7 @@ async fn after_a_hang_up_inference_is_resent_once_and_another_post_never() {
 }
 
 #[tokio::test]
-async fn a_refused_connection_is_tried_again_for_any_post() {
+async fn without_redirects_a_refused_connection_is_tried_again_for_any_post() {
     // Bound, so that no other test's server gets the port, but not listening.
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
@@ -131,7 +131,9 @@ async fn a_refused_connection_is_tried_again_for_any_post() {
     let counter = Arc::clone(&tries);
     let client = ServiceBuilder::new()
         .layer(
-            preset().retry(quick_retry().attempts(Workload::Background, NonZero::new(3).unwrap())),
+            preset()
+                .classify(tower_headroom::RateLimitClassifyLayer::new().no_redirects())
+                .retry(quick_retry().attempts(Workload::Background, NonZero::new(3).unwrap())),
         )
         .map_request(move |request: Request<Body>| {
             counter.fetch_add(1, Relaxed);

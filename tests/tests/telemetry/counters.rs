@@ -68,11 +68,11 @@ async fn separate_layers_count_as_the_preset_does() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_classifier_alone_knows_the_provider_but_no_model() {
+async fn the_classifier_alone_counts_its_calls() {
     let watch = Watch::start();
     let client = RateLimitClassifyLayer::new().layer(Mock::new([Reply::billing()]));
     client.oneshot(chat("large", "Hello")).await.unwrap();
-    let labels = "provider=api.example.com model=none verdict=billing";
+    let labels = "provider=api.example.com model=large verdict=billing";
     assert_eq!(watch.value("responses_total", labels), Some(1.0));
     assert_eq!(watch.value("calls_total", labels), Some(1.0));
 }
@@ -144,20 +144,20 @@ async fn a_refusal_that_ends_a_call_counts_once_with_or_without_a_fallback() {
         let watch = Watch::start();
         let client = HeadroomLayer::new()
             .fallback(fallback)
-            .layer(Mock::new([Reply::billing()]));
-        for _ in 0..3 {
+            .layer(Mock::new([]).then_always(Reply::billing()));
+        for _ in 0..4 {
             client
                 .clone()
                 .oneshot(chat("large", "Hello"))
                 .await
                 .unwrap();
         }
-        assert_eq!(watch.value("responses_total", ""), Some(1.0));
+        assert_eq!(watch.value("responses_total", ""), Some(2.0));
         assert_eq!(
             watch.value("local_refusals_total", "model=large cause=billing"),
             Some(2.0)
         );
-        assert_eq!(watch.value("calls_total", "verdict=billing"), Some(3.0));
+        assert_eq!(watch.value("calls_total", "verdict=billing"), Some(4.0));
         assert_eq!(watch.lines("refused locally").len(), 2);
     }
 }

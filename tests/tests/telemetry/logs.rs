@@ -84,8 +84,8 @@ async fn a_fallback_leaves_the_requested_model_on_the_span() {
 #[tokio::test(start_paused = true)]
 async fn billing_warns_once_and_marks_each_span_as_an_error() {
     let watch = Watch::start();
-    let client = HeadroomLayer::new().layer(Mock::new([Reply::billing()]));
-    for _ in 0..2 {
+    let client = HeadroomLayer::new().layer(Mock::new([]).then_always(Reply::billing()));
+    for _ in 0..3 {
         client
             .clone()
             .oneshot(chat("large", "Hello"))
@@ -95,11 +95,9 @@ async fn billing_warns_once_and_marks_each_span_as_an_error() {
     let lane = r#"host="api.example.com" model="large" state="billing""#;
     assert_once(&watch, "lane changed", &["WARN", lane]);
     assert_once(&watch, "refused locally", &[r#"cause="billing""#]);
-    assert_once(
-        &watch,
-        r#"headroom.stop="final""#,
-        &[r#"error.type="billing""#],
-    );
+    let sent = watch.lines(r#"headroom.stop="final""#);
+    assert_eq!(sent.len(), 2);
+    assert!(sent.iter().all(|it| it.contains(r#"error.type="billing""#)));
     assert_once(
         &watch,
         r#"headroom.stop="billing""#,

@@ -85,8 +85,13 @@ impl Lane {
                 true => Proof::OneProbe,
                 false => Proof::Run,
             };
+            // The wait is the class's. Whether it holds for other lanes is for their probe to show.
+            let failure = Failure {
+                wait: None,
+                ..from(answer.lane, proof)
+            };
             match block == Block::Billing || verdict.names_account {
-                true => drop(account.fail(now, sent, &from(answer.lane, proof))),
+                true => drop(account.fail(now, sent, &failure)),
                 false => account.forget(sent),
             }
         }

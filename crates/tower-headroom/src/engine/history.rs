@@ -58,6 +58,8 @@ pub(crate) struct Tried {
 pub(crate) enum RouteState {
     /// It has failed and has asked for this wait. No retry layer has decided on it yet.
     Failed(Option<Duration>),
+    /// From this moment on, once this lane's budget has paid for the resend.
+    Unpaid(LaneKey, Instant),
     /// From this moment on.
     Open(Instant),
     Closed(Stop),

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     message::{Body, IDEMPOTENCY_KEY, Report, SafeToResend, Status, Stop},
-    schedule::LaneKey,
+    schedule::{LaneKey, Lanes},
     util::clock,
 };
 
@@ -159,11 +159,20 @@ impl Resend {
                 break (kept, Some(stop));
             }
             if let Some(policy) = &self.0 {
-                paid.extend(policy.reopen(call, &failure).await);
+                policy.reopen(call, &failure);
+                pay(call, &mut paid).await;
             }
             let Some(delay) = next_attempt_in(call) else {
                 break (kept, None);
             };
+            // A call that goes elsewhere at once is falling back, which is told apart.
+            let (now, history) = (Instant::now(), &call.history);
+            if history
+                .opens_at(now, route, is_fallback)
+                .is_some_and(|at| at <= now + delay)
+            {
+                (call.trace).retrying(failure.status, failure.kind, delay, history.sends + 1);
+            }
             earlier = Some(kept);
             call.set_status(Status::Retrying { delay });
             sleep(call, delay).await;
@@ -179,6 +188,7 @@ impl Resend {
         if stop.is_some() || !goes_on {
             let stop = stop.unwrap_or(match call.history.tried(kept.route).map(|it| it.state) {
                 Some(RouteState::Closed(stop)) => stop,
+                Some(RouteState::Unpaid(..)) => Stop::Budget,
                 Some(RouteState::Failed(_)) if call.history.attempt_cap.is_none() => Stop::Final,
                 _ if call.can_wait(Duration::ZERO) => Stop::Attempts,
                 _ => Stop::Deadline,
@@ -314,79 +324,63 @@ impl RetryPolicy {
         }
     }
 
-    /// Says when the routes that have failed may be used again. Returns the lane whose budget has
-    /// paid for that.
-    async fn reopen(&self, call: &mut Call, failure: &Failure) -> Option<LaneKey> {
-        let (workload, (route, is_fallback), start) =
-            (call.workload(), call.route(), Instant::now());
+    /// Says when the routes that have failed may be used again, once the budget has paid.
+    fn reopen(&self, call: &mut Call, failure: &Failure) {
+        let (workload, route, now) = (call.workload(), call.route(), Instant::now());
         let backoff = self.backoff[workload as usize].unwrap_or(workload.backoff());
-        let was_undecided = call
-            .history
-            .tried(route)
-            .is_some_and(|it| matches!(it.state, RouteState::Failed(_)));
-        let deadline = call.deadline();
+        let has_attempts = call.history.attempts_left(route.0, route.1) > 0;
+        let payer = (has_attempts && !failure.is_free_to_resend()).then(|| call.budget_lane());
+        let time_left = call.deadline().map(|at| at.saturating_duration_since(now));
         for tried in &mut call.history.tried {
             let RouteState::Failed(hint) = tried.state else {
                 continue;
             };
-            let floor = hint.unwrap_or_default();
+            let (floor, is_latest) = (hint.unwrap_or_default(), tried.route == route.0);
             // Where a lane holds the resend back, its queue spreads the calls better than jitter.
-            let is_held = tried.route == route && failure.advice.blocked && !floor.is_zero();
-            let delay = if is_held {
-                floor
-            } else {
-                backoff.delay(tried.sends, hint, rand::random())
+            let delay = match is_latest && failure.advice.blocked && !floor.is_zero() {
+                true => floor,
+                false => backoff.delay(tried.sends, hint, rand::random()),
             };
-            // The last attempt is worth making early, rather than not at all.
-            let latest =
-                deadline.map(|at| at.saturating_duration_since(start).mul_f64(0.9).max(floor));
-            tried.state = RouteState::Open(clock::after(start, delay.min(latest.unwrap_or(delay))));
+            // A last attempt is worth making early, rather than not at all.
+            let latest = time_left.map_or(delay, |left| (left - left / 10).max(floor));
+            let at = clock::after(now, delay.min(latest));
+            tried.state = match payer.filter(|_| is_latest) {
+                Some(lane) => RouteState::Unpaid(lane, at),
+                None => RouteState::Open(at),
+            };
         }
-        let opens_at = call
-            .history
-            .opens_at(start, route, is_fallback)
-            .filter(|_| was_undecided)?;
+    }
+}
 
-        let (lane, mut asked) = (
-            Some(call.budget_lane()).filter(|_| !failure.is_free_to_resend()),
-            0,
-        );
-        while lane.is_some_and(|lane| !call.pay(lane)) {
-            asked += 1;
-            if asked == 1 {
-                call.trace.budget_empty();
-            }
-            let wait = ASK_AGAIN.delay(asked, None, rand::random_range(0.5..1.0));
-            let state = &mut call.history.tried_mut(route, is_fallback).state;
-            let open = mem::replace(state, RouteState::Closed(Stop::Budget));
-            let has_alternative = call
-                .context
-                .routes
-                .as_ref()
-                .is_some_and(|it| it.has_untried(call));
-            if call.is_interactive() || has_alternative || !call.can_wait(wait) {
-                return None;
-            }
-            call.history.tried_mut(route, is_fallback).state = open;
-            call.set_status(Status::Retrying { delay: wait });
-            sleep(call, wait).await;
-            if call
-                .attempt
-                .advice
-                .as_ref()
-                .is_some_and(|(_, lanes)| lanes.is_closed())
-            {
-                return None;
+/// Pays for the resends that are due, and adds their lanes to `paid`. If the budget is empty and
+/// there is nowhere else to go, background work waits for it.
+async fn pay(call: &mut Call, paid: &mut Vec<LaneKey>) {
+    for asked in 1.. {
+        let mut is_short = false;
+        for index in 0..call.history.tried.len() {
+            match call.history.tried[index].state {
+                RouteState::Unpaid(lane, at) if call.pay(lane) => {
+                    call.history.tried[index].state = RouteState::Open(at);
+                    paid.push(lane);
+                }
+                state => is_short |= matches!(state, RouteState::Unpaid(..)),
             }
         }
-        // In this order, so that time that passes between the two cannot make `delay` the longer.
-        let next = next_attempt_in(call);
-        let delay = opens_at.saturating_duration_since(Instant::now());
-        // A call that goes elsewhere first is a fallback, and may never come back for this retry.
-        if next.is_some_and(|wait| wait >= delay) {
-            (call.trace).retrying(failure.status, failure.kind, delay, call.history.sends + 1);
+        if is_short && asked == 1 {
+            call.trace.budget_empty();
         }
-        lane
+        let wait = ASK_AGAIN.delay(asked, None, rand::random_range(0.5..1.0));
+        let is_closed = |(_, lanes): &(_, Lanes)| lanes.is_closed();
+        if !is_short
+            || call.is_interactive()
+            || !call.can_wait(wait)
+            || next_attempt_in(call).is_some_and(|sooner| sooner <= wait)
+            || call.attempt.advice.as_ref().is_some_and(is_closed)
+        {
+            return;
+        }
+        call.set_status(Status::Retrying { delay: wait });
+        sleep(call, wait).await;
     }
 }
 

@@ -11,13 +11,13 @@ fn budgeted(mock: &Mock) -> impl Client + use<> {
 }
 
 /// Fails each distinct request once.
-fn failing_once(failure: Reply) -> Mock {
+fn failing_once(failure: Reply, then: Reply) -> Mock {
     let mut seen = HashSet::new();
     Mock::from_fn(move |call| {
         if seen.insert(call.body.clone()) {
             failure.clone()
         } else {
-            Reply::ok()
+            then.clone()
         }
     })
 }
@@ -49,7 +49,7 @@ async fn an_outage_is_retried_within_the_ratio_and_the_floor() {
 #[tokio::test(start_paused = true)]
 async fn light_traffic_is_always_retried() {
     let (client, request) = (
-        budgeted(&failing_once(Reply::new(500))),
+        budgeted(&failing_once(Reply::new(500), Reply::ok())),
         numbered(Workload::Interactive),
     );
     for _ in 0..30 {
@@ -60,7 +60,10 @@ async fn light_traffic_is_always_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn obeying_a_hint_is_free() {
-    let client = budgeted(&failing_once(Reply::rate_limited().retry_after(secs(1.0))));
+    let client = budgeted(&failing_once(
+        Reply::rate_limited().retry_after(secs(1.0)),
+        Reply::ok(),
+    ));
     assert_eq!(
         served(&client.burst(500, numbered(Workload::Interactive)).await),
         500
@@ -69,15 +72,10 @@ async fn obeying_a_hint_is_free() {
 
 #[tokio::test(start_paused = true)]
 async fn background_work_waits_for_the_budget() {
-    let mock = failing_once(Reply::new(500));
-    assert_eq!(
-        served(
-            &budgeted(&mock)
-                .burst(100, numbered(Workload::Background))
-                .await
-        ),
-        100
-    );
+    let mock = failing_once(Reply::new(500), Reply::ok().after(secs(20.0)));
+    let client = budgeted(&mock);
+    let responses = client.burst(100, numbered(Workload::Background)).await;
+    assert_eq!(served(&responses), 100);
     assert_eq!(
         times(&mock).iter().filter(|at| **at < 10.0).count(),
         100 + 20 + 10
@@ -101,4 +99,13 @@ async fn it_is_a_tower_budget() {
     let budget = RetryBudgetLayer::new().percent(60).floor(1);
     (0..10).for_each(|_| budget.clone().deposit());
     assert_eq!((0..20).filter(|_| budget.withdraw()).count(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_succeeds_gives_its_cost_back() {
+    let client = budgeted(&failing_once(Reply::new(500), Reply::ok()));
+    let request = numbered(Workload::Interactive);
+    for _ in 0..100 {
+        assert_eq!(client.send(request()).await.status(), 200);
+    }
 }

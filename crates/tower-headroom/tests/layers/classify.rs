@@ -89,14 +89,14 @@ async fn an_error_counts_before_a_streams_content_and_not_after() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_healthy_stream_is_not_held_back() {
-    for (events, most) in [([TEXT, TEXT], 0.0), ([START, TEXT], 0.76)] {
+async fn a_stream_is_held_until_its_first_output_or_for_30_s() {
+    for (events, most) in [([TEXT, TEXT], 0.0), ([START, TEXT], 30.0)] {
         let start = Instant::now();
         assert_eq!(
-            classify(Reply::events(events).gap(secs(30.0))).await.0,
+            classify(Reply::events(events).gap(secs(60.0))).await.0,
             Kind::Ok
         );
-        assert_within(start.elapsed().as_secs_f64(), 0.0, most);
+        assert_within(start.elapsed().as_secs_f64(), most, most + 0.01);
     }
 }
 

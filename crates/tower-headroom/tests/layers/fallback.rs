@@ -121,14 +121,14 @@ fn a_bad_origin_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cycle_visits_each_model_once() {
+async fn a_cycle_is_not_followed_and_the_primary_keeps_its_attempts() {
     let cycle = ModelFallbackLayer::new()
         .for_model("main", Target::model("spare"))
         .for_model("spare", Target::model("main"));
     let mock = down_until(1e6, 1e6);
     let response = preset(cycle, &mock).send(urgent()).await;
 
-    assert_eq!(models(&mock), ["main", "spare"]);
+    assert_eq!(models(&mock), ["main", "spare", "main"]);
     assert_eq!(report(&response).tried(), ["main", "spare"]);
     assert_eq!(response.headers()["x-should-retry"], "false");
 }
@@ -178,11 +178,16 @@ async fn an_unanswered_post_is_resent_once_over_all_targets() {
 
 #[tokio::test(start_paused = true)]
 async fn billing_moves_by_choice_and_only_to_another_account() {
-    let mock = Mock::new([Reply::billing()]);
+    let mock = Mock::from_fn(|call| match call.json()["model"] == "spare" {
+        true => Reply::ok(),
+        false => Reply::billing(),
+    });
     let client = preset(to("sibling").target(elsewhere()).on_billing(), &mock);
-    assert_eq!(client.send(hello()).await.status(), 200);
-    assert_eq!(client.send(hello()).await.status(), 200);
-    assert_eq!(models(&mock), ["main", "spare", "spare"]);
+    for _ in 0..3 {
+        assert_eq!(client.send(hello()).await.status(), 200);
+    }
+    // The second request confirms that the account is closed.
+    assert_eq!(models(&mock), ["main", "spare", "main", "spare", "spare"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -263,7 +268,7 @@ async fn a_misconfigured_target_does_not_lose_a_request_that_the_primary_can_ser
     let mock = Mock::new([Reply::overloaded(), Reply::new(404)]);
     assert_eq!(
         preset(to("misspelt"), &mock).send(urgent()).await.status(),
-        404
+        200
     );
 
     let mock = Mock::new([

@@ -174,7 +174,8 @@ async fn background_work_waits_while_its_lane_has_successes() {
     let client = gate(1).layer(slow(60.0));
     assert_eq!(served(&client.burst(30, hello).await), 30);
 
-    let responses = gate(1).layer(slow(3_600.0)).burst(2, hello).await;
+    let patient = gate(1).first_output_timeout(secs(7_200.0));
+    let responses = patient.layer(slow(3_600.0)).burst(2, hello).await;
     assert_eq!(
         report(&responses[1]).stop(),
         Some(Stop::Refused(Refusal::Saturated))

@@ -1,7 +1,6 @@
 //! Holds, closures and the breaker, which the gate and the pacer both enforce.
 
 use serde_json::{Value, json};
-use tokio::time::Instant;
 use tower_headroom::{
     ConcurrencyGate, ConcurrencyGateLayer, Kind, LaneStatus, Lanes, Refusal,
     RetryAfterBackoffLayer, Stop, Workload,
@@ -80,9 +79,11 @@ async fn an_absurd_hint_lets_one_request_through_every_ten_minutes() {
 
 #[tokio::test(start_paused = true)]
 async fn billing_closes_the_account_until_a_probe_succeeds() {
-    let mock = Mock::new([Reply::billing()]);
+    let mock = Mock::new([Reply::billing(), Reply::billing()]);
     let client = gated(&mock);
     client.send(hello()).await;
+    let confirming = client.send(hello()).await;
+    assert!(!report(&confirming).is_local());
 
     let sibling = client.send(chat("other", "Hello")).await;
     assert_eq!(
@@ -107,10 +108,16 @@ async fn billing_closes_the_account_until_a_probe_succeeds() {
 async fn a_limit_of_zero_closes_one_model() {
     let message = "Quota exceeded for metric: generate_requests, limit: 0, model: main";
     let error = json!({"error": {"code": 429, "message": message, "status": "RESOURCE_EXHAUSTED"}});
-    let client = gated(&Mock::new([Reply::new(429).json(&error)]));
-    client.send(hello()).await;
+    let mock = Mock::from_fn(move |call| match call.json()["model"] == "main" {
+        true => Reply::new(429).json(&error),
+        false => Reply::ok(),
+    });
+    let client = gated(&mock);
+    client.burst(100, hello).await;
 
-    assert!(report(&client.send(hello()).await).is_local());
+    // Three requests in a row, and two probes.
+    assert_eq!(mock.calls().len(), 5);
+    assert!(report(&client.send(urgent()).await).is_local());
     assert_eq!(client.send(chat("other", "Hello")).await.status(), 200);
 }
 
@@ -141,31 +148,22 @@ async fn background_work_waits_out_an_outage_without_spending_attempts() {
     assert_eq!(served(&client.burst(10, hello).await), 10);
 
     let times = times(&mock);
-    assert_within(times[times.len() - 1], 300.0, 302.1);
-    let probes: Vec<_> = times
-        .into_iter()
-        .filter(|at| (1.0..300.0).contains(at))
-        .collect();
-    assert!(
-        probes
-            .windows(2)
-            .all(|pair| (1.0..=2.01).contains(&(pair[1] - pair[0])))
-    );
+    // Ten requests have few attempts between them, so their probes are spread out.
+    assert_within(times[times.len() - 1], 300.0, 315.0);
+    assert!(times.len() <= 10 * 8);
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_that_outlasts_the_deadline_returns_the_providers_answer() {
-    let (client, start) = (
-        RetryAfterBackoffLayer::new().layer(gated(&down_until(1e6))),
-        Instant::now(),
-    );
+async fn a_lone_request_gets_the_providers_answer_after_its_attempts() {
+    let client = RetryAfterBackoffLayer::new().layer(gated(&down_until(1e6)));
     let response = client.send(hello()).await;
 
+    assert_eq!(response.status(), 503);
+    assert_eq!(report(&response).stop(), Some(Stop::Attempts));
     assert_eq!(
-        (response.status().as_u16(), report(&response).is_local()),
-        (503, false)
+        (report(&response).attempts(), report(&response).is_local()),
+        (8, false)
     );
-    assert_within(start.elapsed().as_secs_f64(), 597.0, 600.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,14 +175,23 @@ async fn a_probe_is_resent_only_if_it_is_safe() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn people_are_told_of_an_outage_at_once() {
-    let client = gated(&down_until(60.0));
-    client.burst(5, hello).await;
-    let responses = client.burst(20, urgent).await;
+async fn people_wait_for_a_probe_until_their_deadline() {
+    for (outage, served_in_time) in [(5.0, 15..20), (60.0, 0..1)] {
+        let mock = down_until(outage);
+        let client = gated(&mock);
+        client.burst(5, hello).await;
+        let responses = client.burst(20, urgent).await;
 
-    let told = |response: &&_| report(response).is_local() && report(response).waited().is_zero();
-    assert_eq!(responses.iter().filter(told).count(), 19);
-    assert_eq!(responses[19].status(), 503);
+        assert!(served_in_time.contains(&served(&responses)));
+        assert!(
+            mock.calls()
+                .iter()
+                .filter(|it| it.at < secs(outage))
+                .count()
+                <= 5 + 8
+        );
+        assert!(responses.iter().all(|it| report(it).waited() <= secs(10.0)));
+    }
 }
 
 #[tokio::test(start_paused = true)]

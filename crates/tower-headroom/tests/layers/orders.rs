@@ -9,7 +9,7 @@ use tower_headroom_test::{Mock, Reply};
 use crate::support::*;
 
 fn to_spare() -> ModelFallbackLayer {
-    ModelFallbackLayer::new().target(Target::model("spare"))
+    ModelFallbackLayer::new().for_model("main", Target::model("spare"))
 }
 
 #[tokio::test(start_paused = true)]

@@ -114,10 +114,6 @@ impl Routes {
         route.group > 0 && !(self.on_billing && route.origin().is_some())
     }
 
-    pub(crate) fn has_untried(&self, call: &Call) -> bool {
-        call.history.tried.len() < self.all.len() && call.may_repeat(false)
-    }
-
     /// The routes that `call` may use at `now`, best first, and when there will be others.
     pub(crate) fn open(&self, call: &Call, now: Instant) -> (Vec<Open>, Option<Instant>) {
         let history = &call.history;
