@@ -18,6 +18,9 @@ const SLICE: f64 = 0.005;
 /// The share of a limit that background work always leaves to people, and the most that it does.
 const RESERVE: (f64, f64) = (0.01, 0.5);
 
+/// Until a person has been seen, the reserve is at most what the limit allows in this long.
+const STANDING_RESERVE: Seconds = 0.5;
+
 const DAY: Seconds = 86_400.0;
 
 /// When what is spent comes back.
@@ -128,7 +131,10 @@ impl Allowance {
         let (cost, until) = self.interactive;
         let expected = if now < until { 2.0 * cost } else { 0.0 };
         match self.period {
-            Period::Sliding(_) => expected.clamp(self.amount * RESERVE.0, self.amount * RESERVE.1),
+            Period::Sliding(period) => {
+                let least = self.amount * RESERVE.0.min(STANDING_RESERVE / period);
+                expected.clamp(least, self.amount * RESERVE.1)
+            }
             _ => 0.0,
         }
         .floor()

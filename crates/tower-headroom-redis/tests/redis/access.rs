@@ -127,7 +127,7 @@ async fn a_lane_and_its_account_lie_in_one_cluster_slot() {
 async fn every_key_is_versioned_expires_and_holds_no_secret() {
     let redis = Redis::start();
     let answer = Reply::ok().header("x-ratelimit-remaining-requests", 99);
-    let refusal = Reply::new(402).body(r#"{"error":{"message":"secret: insufficient credit"}}"#);
+    let refusal = Reply::new(429).body(r#"{"error":{"message":"secret","code":"insufficient_quota"}}"#);
     let layer = limited(per_minute(Unit::Requests, 100));
     let process = Process::with(layer, store(&redis), &Mock::new([answer, refusal]));
     for _ in 0..2 {
@@ -142,14 +142,14 @@ async fn every_key_is_versioned_expires_and_holds_no_secret() {
         }
         process.send(request).await;
     }
-    for field in ["barrier:billing", "level:requests", "limit:requests"] {
+    for field in ["barrier:billing", "level:requests", LIMIT_ENTRY] {
         until_stored(&redis, field).await;
     }
 
     let keys = redis.keys();
-    assert_eq!(keys.len(), 2);
+    assert_eq!(keys.len(), 3);
     for key in &keys {
-        assert!(key.starts_with("headroom:v1:{"), "{key}");
+        assert!(key.starts_with("headroom:v2:"), "{key}");
         assert!(
             (1..=120).contains(&redis.query::<i64>(&["TTL", key])),
             "{key}"

@@ -70,7 +70,7 @@ async fn survives(fail: impl Fn(&mut Redis), mend: impl Fn(&mut Redis)) {
     let mut redis = Redis::start();
     let process = process(&redis.url(), &Mock::new([]));
     process.time(hello()).await;
-    until_stored(&redis, "limit:").await;
+    until_stored(&redis, LIMIT_ENTRY).await;
 
     fail(&mut redis);
     assert_goes_on_alone(&process).await;

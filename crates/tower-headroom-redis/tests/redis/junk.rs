@@ -6,11 +6,9 @@ use tower_headroom_test::Mock;
 
 use crate::{server::Redis, support::*};
 
-const BUCKET: &str = "limit:tokens:1000/60s";
-
 const DAY: u64 = 86_400_000;
 
-/// `spoil` gets the lane's key, then the account's. Calls must go on, and sharing with them.
+/// `spoil` gets the lane's key, the account's and the limit's. Calls must go on, and sharing with them.
 async fn survives(spoil: impl Fn(&Redis, &str)) -> Redis {
     let (redis, mock) = (Redis::start(), Mock::new([]));
     let gate = ConcurrencyGateLayer::new().max(4.try_into().unwrap());
@@ -18,10 +16,14 @@ async fn survives(spoil: impl Fn(&Redis, &str)) -> Redis {
     let process = || Process::with(layer(), store(&redis), &mock);
     let old = process();
     old.time(costing(1)).await;
-    until_stored(&redis, BUCKET).await;
-    let lane = redis.keys().pop().unwrap();
-    spoil(&redis, &lane);
-    spoil(&redis, lane.rsplit_once(':').unwrap().0);
+    until_stored(&redis, LIMIT_ENTRY).await;
+    until_stored(&redis, "process:").await;
+    for key in redis.keys() {
+        spoil(&redis, &key);
+        if !key.contains(":limit:") {
+            spoil(&redis, key.rsplit_once(':').unwrap().0);
+        }
+    }
 
     for process in [process(), old] {
         process.time(costing(400)).await;
@@ -64,7 +66,7 @@ async fn fields_that_mean_nothing() {
     let redis = survives(|redis, key| {
         let timeless = format!("{0} {0} 1.0 junk", "9".repeat(400));
         for (field, value) in [
-            (BUCKET, "junk"),
+            ("0123", r#"{"at":"junk"}"#),
             ("process:junk", "1 2 3.0 junk"),
             ("barrier:held", &timeless),
             ("level:requests", "nan nan nan junk"),
@@ -85,17 +87,13 @@ async fn absurd_amounts() {
             "9".repeat(400) + ".0",
             json!({"in_flight": u32::MAX, "queued": u32::MAX}),
         );
-        plant(redis, key, BUCKET, DAY, &format!("-{huge}"), &json!(null));
+        let now = redis.query::<(u64, u64)>(&["TIME"]).0;
+        for (field, spent) in [("for-ever", [1e15, 900.0]), ("negative", [50.0, -1e15])] {
+            let entry = json!({"at": now, "stays": true, "log": [spent], "needs": 0, "waited": 0});
+            redis.command(&["HSET", key, field, &entry.to_string()]);
+        }
         plant(redis, key, "process:lasting", DAY, &huge, &crowd);
         plant(redis, key, "process:passing", 3_000, &huge, &crowd);
-        plant(
-            redis,
-            key,
-            &format!("{BUCKET}:process:passing"),
-            3_000,
-            &huge,
-            &json!(null),
-        );
     })
     .await;
 }
@@ -103,26 +101,16 @@ async fn absurd_amounts() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn absurd_news() {
-    let barrier = |block, account_wide, raised: f64, lasts: Option<f64>, next_probe: f64| {
+    let barrier = |block, seen: f64, lasts: Option<f64>, next_probe: f64| {
         json!({"barrier": {
-            "block": block, "account_wide": account_wide,
-            "raised": raised, "lasts": lasts, "next_probe": next_probe,
+            "block": block, "seen": seen, "lasts": lasts, "next_probe": next_probe, "failed_probes": 9,
         }})
     };
     let level = |unit, reset: f64, period: Option<f64>| json!({"level": {"unit": unit, "limit": 1, "remaining": 0, "reset": reset, "period": period}});
     let news = [
-        (
-            "barrier:held",
-            barrier("held", false, 0.0, Some(1e300), 500.0),
-        ),
-        (
-            "barrier:outage",
-            barrier("outage", false, -1e300, None, 500.0),
-        ),
-        (
-            "barrier:billing",
-            barrier("billing", true, 0.0, None, 1e300),
-        ),
+        ("barrier:held", barrier("held", 0.0, Some(1e300), 500.0)),
+        ("barrier:outage", barrier("outage", -1e300, None, 500.0)),
+        ("barrier:billing", barrier("billing", 0.0, None, 1e300)),
         ("level:requests", level("requests", 1e15, None)),
         ("level:tokens", level("tokens", 1e15, Some(1e15))),
         ("rate", json!({"rate": 1e300})),
@@ -131,7 +119,8 @@ async fn absurd_news() {
     ];
     survives(|redis, key| {
         for (field, text) in &news {
-            plant(redis, key, field, DAY, "0.0", text);
+            let notice = json!({"scope": "lane", "news": text});
+            plant(redis, key, field, 60_000, "0.0", &notice);
         }
     })
     .await;

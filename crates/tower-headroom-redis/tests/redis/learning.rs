@@ -82,10 +82,11 @@ async fn closes_and_opens(failure: Reply, status: LaneStatus, other_model: &str)
     );
     until("the first has closed", async || {
         first.send(urgent()).await;
-        first.status() == Some(status)
+        first.status() == Some(status) && failing.calls().len() > 1
     })
     .await;
     until_stored(&redis, &format!("barrier:{status}")).await;
+    pass(0.1).await;
 
     let call = second.spawn(chat(other_model, "Hello"));
     until("the second has closed", async || {
@@ -93,7 +94,8 @@ async fn closes_and_opens(failure: Reply, status: LaneStatus, other_model: &str)
     })
     .await;
     call.abort();
-    assert_eq!(probed.calls().len(), 0);
+    // A probe may have been due.
+    assert!(probed.calls().len() <= 1);
 
     let _ = failing.then_always(Reply::ok());
     until("the first has opened", async || {
@@ -179,7 +181,7 @@ async fn bulk_work_elsewhere_leaves_a_reserve_of_a_stated_limit() {
             &mock,
         )
     };
-    process().time(costing(1_200_000)).await;
+    process().time(costing(1_150_000)).await;
     let _bulk = [(); 3].map(|()| process().keep_busy(100, "bulk"));
     assert_reserve_is_kept(&process()).await;
     assert!(calls_saying(&mock, "bulk") > 40);

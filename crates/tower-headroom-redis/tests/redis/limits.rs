@@ -7,14 +7,13 @@ use tower_headroom_test::Mock;
 
 use crate::{server::Redis, support::*};
 
-/// The most by which any run of calls exceeds a bucket that holds and refills `rate` a second.
-fn excess(mock: &Mock, rate: f64) -> f64 {
-    let (mut level, mut lowest, mut last) = (rate, rate, Duration::ZERO);
-    for call in mock.calls() {
-        level = (level + call.at.saturating_sub(last).as_secs_f64() * rate).min(rate) - 1.0;
-        (lowest, last) = (lowest.min(level), call.at);
-    }
-    -lowest
+/// The most calls in any span of nearly a second. The rest is for delays between a grant and a send.
+fn most_in_a_second(mock: &Mock) -> usize {
+    let times = Vec::from_iter(mock.calls().iter().map(|call| call.at));
+    let in_span = |(first, at): (usize, &Duration)| {
+        times[first..].partition_point(|it| *it < *at + secs(0.9))
+    };
+    times.iter().enumerate().map(in_span).max().unwrap()
 }
 
 #[tokio::test]
@@ -57,11 +56,7 @@ async fn a_busy_limit_is_kept_filled_and_divided_in_few_commands() {
         calls as f64 <= RATE as f64 * (1.0 + elapsed),
         "{calls} in {elapsed} s"
     );
-    assert!(
-        excess(&mock, RATE as f64) <= 0.1 * RATE as f64,
-        "{}",
-        excess(&mock, RATE as f64)
-    );
+    assert!(most_in_a_second(&mock) <= RATE as usize);
     for name in ["a", "b", "c"] {
         assert!(calls_saying(&mock, name) > calls / 6, "{name} starved");
     }

@@ -19,6 +19,9 @@ use crate::server::Redis;
 /// How long anything that should happen may take on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 
+/// A part of each process's entry in a stated limit.
+pub(crate) const LIMIT_ENTRY: &str = r#""log":"#;
+
 /// A client that shares nothing with another but its store's server.
 #[derive(Clone)]
 pub(crate) struct Process {
@@ -115,7 +118,7 @@ pub(crate) fn contents(redis: &Redis) -> Vec<String> {
 pub(crate) fn count(redis: &Redis, field: &str) -> usize {
     contents(redis)
         .iter()
-        .filter(|line| line.starts_with(field))
+        .filter(|line| line.contains(field))
         .count()
 }
 

@@ -167,10 +167,8 @@ impl Resend {
             };
             // A call that goes elsewhere at once is falling back, which is told apart.
             let (now, history) = (Instant::now(), &call.history);
-            if history
-                .opens_at(now, route, is_fallback)
-                .is_some_and(|at| at <= now + delay)
-            {
+            let opens_at = history.opens_at(now, route, is_fallback);
+            if opens_at.is_some_and(|at| at <= clock::after(now, delay)) {
                 (call.trace).retrying(failure.status, failure.kind, delay, history.sends + 1);
             }
             earlier = Some(kept);

@@ -173,8 +173,11 @@ impl Scheduler {
         let is_behind = asking.is_first && !path.is_trial && self.is_claimed(asking, key, path);
         let (entry, account) = (self.lanes.get(&key)?, self.accounts.get(&key.account));
         let who = &asking.who;
-        let prospect = (entry.lane).prospect(now, path, who, (asking.load, asking.ahead), account);
+        let mut prospect =
+            (entry.lane).prospect(now, path, who, (asking.load, asking.ahead), account);
 
+        // Neither the ramp nor a slow store is a reason to miss a deadline.
+        prospect.turn_at = prospect.turn_at.min(asking.gives_up_at);
         let mut room_at = prospect.room_at;
         if !prospect.is_confirmed {
             // Nobody is turned away on a guess: the request tests it while there is still time.
