@@ -38,3 +38,12 @@ mod redis {}
 
 #[doc = include_str!("../../docs/testing.md")]
 mod testing {}
+
+#[doc = include_str!("../../docs/chat.md")]
+mod chat {}
+
+#[doc = include_str!("../../docs/pools.md")]
+mod pools {}
+
+#[doc = include_str!("../../docs/rest.md")]
+mod rest {}

@@ -85,7 +85,7 @@ async fn past_the_peek_timeouts_the_status_decides() {
         let (kind, took, length) = judge(reply.clone().gap(in_time)).await;
         assert_eq!((kind, took), (Kind::Billing, in_time));
         assert_eq!(
-            judge(reply.gap(limit * 10)).await,
+            judge(reply.gap(limit * 4)).await,
             (by_status, limit, length)
         );
     }

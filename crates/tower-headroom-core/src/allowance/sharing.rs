@@ -15,12 +15,18 @@ const GRANTS: f64 = 0.25;
 /// A grant that nobody uses goes back within this share of the period.
 const RETURNED_WITHIN: f64 = 0.05;
 
+/// While a limit is used up, draws are this share of its period apart, so that each brings several
+/// requests' worth. About half of that share goes unused.
+const GATHERED_FOR: f64 = 0.03;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sharing {
     link: Link,
     /// What has been granted and not yet spent.
     held: f64,
     spent_since_draw: f64,
+    /// What the last draw asked for.
+    wanted: f64,
     /// The largest request that has lacked a grant since the last draw, and its reserve.
     lacking: Option<(f64, f64)>,
     lacking_since: Option<Seconds>,
@@ -109,8 +115,13 @@ impl Allowance {
             return 0.0;
         };
         let usual = Link::INTERVAL.min(self.period.length() * RETURNED_WITHIN);
-        let room_in = sharing.last.map_or(0.0, |(grant, ..)| grant.room_in);
-        (sharing.link).exchange_at(sharing.lacking.map_or(usual, |_| room_in.min(usual)))
+        let gathering = match sharing.last {
+            Some((grant, ..)) if grant.held + INSTANT < sharing.wanted => {
+                grant.room_in.max(self.period.length() * GATHERED_FOR)
+            }
+            _ => 0.0,
+        };
+        (sharing.link).exchange_at(sharing.lacking.map_or(usual, |_| gathering.min(usual)))
     }
 
     /// What to ask of the store now.
@@ -122,9 +133,13 @@ impl Allowance {
         let stays = sharing.link.offer(now, lacking.is_some());
         let (needs, reserve) = lacking.unwrap_or((0.0, reserve));
         let wants = match stays {
+            true if needs > 0.0 && sharing.wanted > 0.0 => {
+                (2.0 * sharing.wanted).min(most).max(needs)
+            }
             true => (2.0 * sharing.spent_since_draw).min(most).max(needs),
             false => 0.0,
         };
+        sharing.wanted = wants;
         sharing.lacking_since.take_if(|_| lacking.is_none());
         (sharing.held, sharing.spent_since_draw) = (sharing.held.min(wants), 0.0);
         Draw {

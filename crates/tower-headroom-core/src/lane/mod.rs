@@ -194,7 +194,6 @@ impl Lane {
             let gap = (self.trial.1 * 2.0).clamp(1.0, crate::LONGEST_SILENCE);
             self.trial = (now + gap, gap);
         }
-        self.last_class = path.class;
         self.in_flight += 1;
         self.totals.0 += 1;
         self.unanswered_since.get_or_insert(now);
@@ -282,7 +281,7 @@ impl Lane {
         (buckets.filter_map(|bucket| bucket.pace.refused_rate())).reduce(f64::min)
     }
 
-    /// The gravest barrier before the class that was used last.
+    /// The gravest barrier before the class that was asked for last.
     pub fn barrier(&self, now: Seconds, account: Option<&Health>) -> Option<Barrier> {
         let class = self.classes.get(&self.last_class).map(|it| &it.health);
         let scopes = account.into_iter().chain([&self.health]).chain(class);

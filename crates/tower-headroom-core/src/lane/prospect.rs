@@ -66,6 +66,7 @@ impl Lane {
     /// The way that a request for `route` would take now.
     pub fn path(&mut self, now: Seconds, route: Route) -> Path {
         let class = self.class_of(route);
+        self.last_class = class;
         let known = self.classes.get(&class);
         let membership = known.and_then(|it| it.membership);
         let mut path = Path {

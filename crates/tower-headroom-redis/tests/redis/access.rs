@@ -127,7 +127,8 @@ async fn a_lane_and_its_account_lie_in_one_cluster_slot() {
 async fn every_key_is_versioned_expires_and_holds_no_secret() {
     let redis = Redis::start();
     let answer = Reply::ok().header("x-ratelimit-remaining-requests", 99);
-    let refusal = Reply::new(429).body(r#"{"error":{"message":"secret","code":"insufficient_quota"}}"#);
+    let refusal =
+        Reply::new(429).body(r#"{"error":{"message":"secret","code":"insufficient_quota"}}"#);
     let layer = limited(per_minute(Unit::Requests, 100));
     let process = Process::with(layer, store(&redis), &Mock::new([answer, refusal]));
     for _ in 0..2 {

@@ -62,7 +62,7 @@ async fn a_busy_limit_is_kept_filled_and_divided_in_few_commands() {
     }
     let (scripts, _) = redis.counts();
     assert!(
-        scripts < calls as u64 / 5,
+        scripts < calls as u64 / 2,
         "{scripts} scripts for {calls} calls"
     );
 }

@@ -3,6 +3,7 @@
 //! A request brings its candidate lanes, and waits in one place for all of them.
 
 mod allowances;
+mod bound;
 mod cap;
 mod choice;
 #[cfg(test)]
@@ -411,7 +412,7 @@ impl Default for Lanes {
 
 impl fmt::Debug for Lanes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let queued = self.shared.scheduler.lock().queued;
+        let queued = self.shared.scheduler.lock().bound.queued;
         f.debug_struct("Lanes")
             .field("queued", &queued)
             .finish_non_exhaustive()

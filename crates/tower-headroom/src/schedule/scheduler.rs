@@ -11,6 +11,7 @@ use tower_headroom_core::{
 
 use super::{
     allowances::{Allowances, Applied},
+    bound::Bound,
     cap::{Cap, Covers, LaneFilter},
     key::{AccountKey, LaneKey, LaneName},
     lease::Leases,
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     telemetry::{Label, LaneGauges},
-    util::{Volume, digest},
+    util::digest,
 };
 
 /// What the pacers and gates on one set of lanes ask. Settings add up, and none replaces another.
@@ -93,9 +94,7 @@ pub(super) struct Scheduler {
     pub(super) in_flight: usize,
     /// The queues that wait for a slot under the ceiling over all lanes, in turn.
     pub(super) awaiting_slot: VecDeque<QueueKey>,
-    pub(super) queued: Volume,
-    pub(super) queued_by_tenant: HashMap<u64, Volume>,
-    pub(super) has_tenants: bool,
+    pub(super) bound: Bound,
     pub(super) last_waiter: u64,
     pub(super) is_closed: bool,
     /// What has to be told or started once the lock is free.

@@ -48,9 +48,6 @@ const LOOKS_A_SECOND: f64 = 20.0;
 /// However long the head has said that it will sleep, those behind it look in after this long.
 const LONGEST_TRUST: Seconds = 60.0;
 
-/// A tenant may hold this many times the room that it leaves in the queue's bound.
-const TENANT_SHARE: u64 = 8;
-
 /// A request that wants to leave.
 pub(crate) struct Demand<'a> {
     /// Its place in the order of first arrival.
@@ -134,7 +131,7 @@ impl<'a> Waiter<'a> {
             }
         }
         if let Some(tenant) = self.demand.tenant {
-            scheduler.has_tenants = true;
+            scheduler.bound.has_tenants = true;
             let shared = settings.store.as_ref().zip(Some(tenant.name().as_bytes()));
             for cap in scheduler
                 .rules
@@ -360,7 +357,7 @@ impl<'a> Waiter<'a> {
                 // Every other probe comes from the back of the queue.
                 let lane = demand.candidates[index].lane;
                 let from_back =
-                    prospect.is_probe && scheduler.lanes[&lane].lane.totals().0 % 2 == 0;
+                    prospect.is_probe && scheduler.lanes[&lane].lane.totals().0.is_multiple_of(2);
                 let may_yield = from_back || prospect.is_risky && demand.failures > 0;
                 if may_yield && scheduler.queues.promote(now, id, from_back).is_some() {
                     return Step::Wait(now + 2.0 * GRACE, None);
@@ -448,27 +445,16 @@ impl<'a> Waiter<'a> {
 
     /// Counts the request against the queue's bound, unless that is reached.
     fn count(&mut self, scheduler: &mut Scheduler) -> bool {
-        if self.is_counted {
-            return true;
+        let demand = &self.demand;
+        if !self.is_counted
+            && scheduler
+                .bound
+                .enter(self.tenant, demand.bytes, demand.most_queued)
+        {
+            self.is_counted = true;
+            self.tell_lanes(scheduler, 1);
         }
-        let (bytes, all, most) = (self.demand.bytes, scheduler.queued, self.demand.most_queued);
-        // The fuller the queue, the less one tenant may hold, so that there is always room for others.
-        let share = Volume {
-            requests: (most.requests.saturating_sub(all.requests + 1))
-                .saturating_mul(TENANT_SHARE as usize),
-            bytes: (most.bytes.saturating_sub(all.bytes)).saturating_mul(TENANT_SHARE),
-        };
-        let own = scheduler.queued_by_tenant.get(&self.tenant);
-        let is_over_share =
-            scheduler.has_tenants && own.is_some_and(|it| !it.has_room(bytes, share));
-        if is_over_share || !all.has_room(bytes, most) {
-            return false;
-        }
-        scheduler.queued.add(bytes);
-        (scheduler.queued_by_tenant.entry(self.tenant).or_default()).add(bytes);
-        self.tell_lanes(scheduler, 1);
-        self.is_counted = true;
-        true
+        self.is_counted
     }
 
     fn tell_lanes(&self, scheduler: &mut Scheduler, change: isize) {
@@ -496,13 +482,7 @@ impl<'a> Waiter<'a> {
         scheduler.queues.remove(scheduler.now, id, is_sent);
         self.take_back_set_aside(scheduler);
         if std::mem::take(&mut self.is_counted) {
-            scheduler.queued.remove(self.demand.bytes);
-            if let Some(own) = scheduler.queued_by_tenant.get_mut(&self.tenant) {
-                own.remove(self.demand.bytes);
-                if own.requests == 0 {
-                    scheduler.queued_by_tenant.remove(&self.tenant);
-                }
-            }
+            scheduler.bound.leave(self.tenant, self.demand.bytes);
             self.tell_lanes(scheduler, -1);
         }
     }

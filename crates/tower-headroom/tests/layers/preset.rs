@@ -83,9 +83,12 @@ async fn a_pacer_and_a_gate_on_the_same_lanes_take_one_permit() {
 
 #[tokio::test(start_paused = true)]
 async fn services_from_one_layer_share_what_they_learn() {
-    let (layer, mock) = (HeadroomLayer::new(), Mock::new([Reply::billing()]));
-    layer.layer(mock.clone()).send(hello()).await;
-    assert!(report(&layer.layer(mock).send(hello()).await).is_local());
+    let (layer, mock) = (
+        HeadroomLayer::new(),
+        Mock::new([Reply::rate_limited().retry_after(secs(60.0))]),
+    );
+    layer.layer(mock.clone()).send(urgent()).await;
+    assert!(report(&layer.layer(mock).send(urgent()).await).is_local());
 }
 
 #[tokio::test(start_paused = true)]

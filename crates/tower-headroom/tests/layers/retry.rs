@@ -193,6 +193,7 @@ async fn stacked_layers_do_not_multiply() {
 #[tokio::test(start_paused = true)]
 async fn only_what_is_safe_is_resent() {
     let hang_up = || Reply::transport_error(ErrorKind::ConnectionReset);
+    let refused = || Reply::transport_error(ErrorKind::ConnectionRefused);
     let put = || {
         let mut request = job();
         *request.method_mut() = Method::PUT;
@@ -207,11 +208,9 @@ async fn only_what_is_safe_is_resent() {
         (searching, Reply::new(500), 1),
         (job(), Reply::overloaded(), 8),
         (job(), Reply::rate_limited(), 8),
-        (
-            job(),
-            Reply::transport_error(ErrorKind::ConnectionRefused),
-            8,
-        ),
+        // A redirect may have come before the connection that failed.
+        (job(), refused(), 1),
+        (hello(), refused(), 8),
         (
             with_header(job(), "idempotency-key", "k"),
             Reply::new(500),
