@@ -30,7 +30,7 @@ pub(super) struct Admitted {
 /// A call that has been let through. Dropping it frees the slot.
 pub(crate) struct Permit {
     shared: Arc<Shared>,
-    call: Admitted,
+    call: Box<Admitted>,
     is_answered: bool,
     /// The call's part in the gauge of calls in flight, for as long as it holds its slot.
     slot: Option<Raised>,
@@ -44,7 +44,7 @@ impl Scheduler {
         path: Path,
         load: Load,
         own_caps: &[Applied],
-    ) -> Admitted {
+    ) -> Box<Admitted> {
         let (now, account) = (self.now, self.accounts.get_mut(&lane.account));
         let entry = self
             .lanes
@@ -58,12 +58,12 @@ impl Scheduler {
         let ticket = entry.lane.send(now, path, load, account);
         self.in_flight += 1;
         let is_scarce = entry.lane.are_slots_scarce(now, path) || self.rules.total_slots.is_some();
-        Admitted {
+        Box::new(Admitted {
             lane,
             ticket,
             charged,
             lease: is_scarce.then(|| self.leases.grant(lane, ticket)),
-        }
+        })
     }
 
     pub(super) fn release(&mut self, lane: LaneKey, ticket: &Ticket) {
@@ -122,7 +122,7 @@ impl Scheduler {
 }
 
 impl Permit {
-    pub(super) fn new(shared: Arc<Shared>, call: Admitted) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, call: Box<Admitted>) -> Self {
         Self {
             shared,
             call,

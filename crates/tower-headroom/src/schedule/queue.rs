@@ -173,7 +173,7 @@ impl Queues {
             ahead = if count < LOOK_AHEAD { sum } else { ahead };
         }
         queue.places.insert(place);
-        queue.load = queue.load + entrant.load;
+        queue.load += entrant.load;
         let turn_after = queue.departed + ahead;
         let waiting = self.register(waiter, entrant);
         (waiting.place, waiting.turn_after) = (Some((key, place)), turn_after);
@@ -204,9 +204,9 @@ impl Queues {
         };
         let was_head = queue.places.first() == Some(&place);
         queue.places.remove(&place);
-        queue.load = queue.load - entrant.load;
+        queue.load -= entrant.load;
         if was_head {
-            queue.departed = queue.departed + entrant.load;
+            queue.departed += entrant.load;
         }
         let tag = f64::from_bits(place.tag);
         if is_sent {

@@ -155,12 +155,12 @@ impl Scheduler {
         }
         let now = self.now;
         let is_closed = |health: &Health| health.barriers(now).next().is_some();
-        let is_idle = |(key, entry): &(&LaneKey, &Box<Entry>)| {
+        let is_idle = |key: &LaneKey, entry: &Entry| {
             entry.waiters + entry.lane.in_flight() == 0
                 && !(entry.lane.is_sharing() || entry.lane.has_barrier(now))
                 && !self.accounts.get(&key.account).is_some_and(is_closed)
         };
-        let idle = self.lanes.iter().filter(is_idle);
+        let idle = self.lanes.iter().filter(|(key, it)| is_idle(key, it));
         let mut idle: Vec<_> = idle.map(|(key, entry)| (entry.used_at, *key)).collect();
         self.lanes_in_use = self.lanes.len() - idle.len();
         idle.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));

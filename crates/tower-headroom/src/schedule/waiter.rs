@@ -81,7 +81,7 @@ pub(crate) enum Admission {
 }
 
 enum Step {
-    Go(usize, Admitted),
+    Go(usize, Box<Admitted>),
     Refuse(Refusal, Seconds),
     /// Sleep until then. The second is the expected wait, if it has been estimated.
     Wait(Seconds, Option<Seconds>),
