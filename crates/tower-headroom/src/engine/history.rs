@@ -38,6 +38,8 @@ pub(crate) struct History {
     pub(crate) returns_server_error: bool,
     /// Why it may not be sent anywhere again.
     pub(crate) stop: Option<Stop>,
+    /// The end of a backoff that holds for all of a pool's members.
+    pub(crate) pool_opens_at: Option<Instant>,
     pub(crate) tried: SmallVec<[Tried; 1]>,
 }
 
@@ -136,11 +138,12 @@ impl History {
         route: usize,
         is_fallback: bool,
     ) -> Option<Instant> {
-        match self.tried(route).map(|it| it.state) {
-            _ if self.attempts_left(route, is_fallback) == 0 => None,
-            None => Some(now),
-            Some(RouteState::Open(at)) => Some(at),
-            Some(_) => None,
-        }
+        let own = match self.tried(route).map(|it| it.state) {
+            _ if self.attempts_left(route, is_fallback) == 0 => return None,
+            None => now,
+            Some(RouteState::Open(at)) => at,
+            Some(_) => return None,
+        };
+        Some(own).max(self.pool_opens_at.filter(|_| !is_fallback))
     }
 }

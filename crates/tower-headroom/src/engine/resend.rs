@@ -347,6 +347,15 @@ impl RetryPolicy {
                 None => RouteState::Open(at),
             };
         }
+        // A second member is tried at once. After that a pool backs off as one target would, or an
+        // outage of all its members would use up the attempts in a moment.
+        let (failures, history) = (call.history.primary_attempts(), &mut call.history);
+        let members = history.tried.iter().filter(|it| !it.is_fallback).count();
+        if !route.1 && members > 1 && failures > 1 && failure.hint.is_none() {
+            let delay = backoff.delay(failures, None, rand::random());
+            let latest = time_left.map_or(delay, |left| left - left / 10);
+            history.pool_opens_at = Some(clock::after(now, delay.min(latest)));
+        }
     }
 }
 
