@@ -172,16 +172,16 @@ impl Body {
         }
     }
 
-    /// Buffers up to `limit` bytes, for as long as each span of `patience` brings some.
+    /// Buffers up to `limit` bytes, until the body has been silent for `patience`.
     pub(crate) async fn read_while_flowing(&mut self, limit: usize, patience: Duration) {
-        let mut length = self.read.len();
+        let (mut length, mut heard_at) = (self.read.len(), Instant::now());
         while matches!(self.rest, Rest::Unread(_)) && length <= limit {
-            let before = length;
+            let (before, time_left) = (length, patience.saturating_sub(heard_at.elapsed()));
             let fits = |chunk: &Bytes| {
-                length += chunk.len();
+                (length, heard_at) = (length + chunk.len(), Instant::now());
                 length <= limit
             };
-            self.read_ahead(patience, fits).await;
+            self.read_ahead(time_left, fits).await;
             if length == before {
                 return;
             }
