@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Applicant, Failure, Proof};
 use crate::{INSTANT, LONGEST_SILENCE, LONGEST_STALL, Seconds};
 
-/// The gap before the first probe. It doubles with each probe that fails.
+/// The gap before the first probe. It doubles with each probe that fails, or in an outage with
+/// every other, as a queue is waiting for the recovery.
 const FIRST_GAP: Seconds = 0.25;
 
 /// The longest gap between the probes of an outage.
@@ -59,7 +60,7 @@ impl Block {
     }
 
     /// Whether a short wait is not expected to cure it.
-    fn is_closure(self) -> bool {
+    pub(crate) fn is_closure(self) -> bool {
         !matches!(self, Self::Held | Self::Outage)
     }
 }
@@ -160,7 +161,13 @@ impl Barrier {
     }
 
     fn gap(&self) -> Seconds {
-        (FIRST_GAP * f64::from(self.failed_probes).exp2()).min(self.longest_gap())
+        let probes_per_doubling = if self.block == Block::Outage {
+            2.0
+        } else {
+            1.0
+        };
+        let doublings = f64::from(self.failed_probes) / probes_per_doubling;
+        (FIRST_GAP * doublings.exp2()).min(self.longest_gap())
     }
 
     /// Whether it still keeps calls from leaving.

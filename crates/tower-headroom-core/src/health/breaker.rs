@@ -71,6 +71,10 @@ impl Breaker {
         self.sent.saturating_sub(self.failures)
     }
 
+    pub(super) fn is_failing(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
     /// Call `number` got an answer that was no failure.
     pub(super) fn pass(&mut self, number: u64) {
         self.last_passed = self.last_passed.max(number);

@@ -103,6 +103,11 @@ impl Health {
         blocked.reduce(Blocked::worse)
     }
 
+    /// Whether a call has failed since the last that passed.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.breaker.is_failing()
+    }
+
     /// The calls that have passed or are still in flight. It grows while others get through.
     pub(crate) fn not_failed(&self) -> u64 {
         self.breaker.not_failed()

@@ -56,12 +56,14 @@ impl Lane {
             Some(bucket) if verdict.kind != Kind::Ok => bucket.pace.hint(verdict),
             _ => verdict.hint(),
         };
+        let failing_since = self.failing.map_or(now, |(since, _)| since);
+        self.failing = (verdict.kind != Kind::Ok).then_some((failing_since, now));
         let Some(block) = block_for(answer) else {
             self.pass(now, ticket, verdict, account);
             return Advice::default();
         };
 
-        (self.failed_at, self.totals.1) = (Some(now), self.totals.1 + 1);
+        self.totals.1 += 1;
         let class = self.class_mut(now, ticket.class);
         class.unanswered = class.unanswered.saturating_sub(1);
         let passed = class.health.not_failed().saturating_sub(1);
@@ -126,7 +128,7 @@ impl Lane {
         verdict: &Verdict,
         account: Option<&mut Health>,
     ) {
-        (self.alive_at, self.failed_at) = (now, None);
+        self.alive_at = now;
         let class = self.class_mut(now, ticket.class);
         class.unanswered = class.unanswered.saturating_sub(1);
         class.health.pass(ticket.in_class);

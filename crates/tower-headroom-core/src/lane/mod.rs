@@ -60,7 +60,8 @@ pub struct Lane {
     slot_time: Seconds,
     /// When an answer last showed that the provider is working.
     alive_at: Seconds,
-    failed_at: Option<Seconds>,
+    /// When the first and the latest failure or rejection since the last success came.
+    failing: Option<(Seconds, Seconds)>,
     /// How long a success usually takes, and when the last one came.
     latency: Option<(Seconds, Seconds)>,
     /// When the first call since the last answer left.

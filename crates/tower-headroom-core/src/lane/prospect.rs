@@ -13,8 +13,8 @@ const FIRST_ANSWER: Seconds = 1.0;
 /// A ceiling up to this is one that ordinary traffic reaches.
 const FEW_SLOTS: usize = 1_024;
 
-/// A pool avoids a member for this long after a failure, unless a success follows.
-const AVOIDED_FOR: Seconds = 2.0;
+/// A pool avoids a member for as long again as it has been failing, within these bounds.
+const AVOIDED_FOR: (Seconds, Seconds) = (2.0, 60.0);
 
 /// A pool tries a slow member again after this long.
 const LATENCY_LIFE: Seconds = 60.0;
@@ -112,7 +112,12 @@ impl Lane {
             is_risky: is_in_doubt,
         };
         if is_in_doubt {
-            let blocked = scopes().filter_map(|scope| scope.blocks(now, who));
+            // A closure turns requests away, so each class first gets to try the lane for itself.
+            let has_failed = class.is_some_and(|it| it.health.is_failing());
+            let in_lane = self.health.blocks(now, who);
+            let in_lane = in_lane.filter(|it| has_failed || !it.block.is_closure());
+            let others = class.map(|it| &it.health).into_iter().chain(account);
+            let blocked = others.filter_map(|it| it.blocks(now, who)).chain(in_lane);
             prospect.blocked = blocked.reduce(Blocked::worse);
             prospect.is_probe = scopes().any(|scope| scope.barriers(now).next().is_some());
         }
@@ -180,9 +185,11 @@ impl Lane {
                 .is_some_and(|it| it <= FEW_SLOTS.max(2 * self.in_flight))
     }
 
-    /// Whether the latest answer was a failure, and a recent one.
-    pub fn has_just_failed(&self, now: Seconds) -> bool {
-        self.failed_at.is_some_and(|at| now - at < AVOIDED_FOR)
+    /// How long it has had no success, if its latest answer was none and is recent. Rejections
+    /// count, or a member that rejects everything at once would look the least busy.
+    pub fn failing_for(&self, now: Seconds) -> Option<Seconds> {
+        let ((since, at), (least, most)) = (self.failing?, AVOIDED_FOR);
+        (now - at < (at - since).clamp(least, most)).then_some(now - since)
     }
 
     /// How long a success usually takes, if one has come lately.

@@ -254,13 +254,15 @@ impl Scheduler {
             let lane = lane(*index);
             // A member that is down needs its probe, but not from a request that cannot spare one.
             let health = match prospect.is_probe {
-                true if asking.has_failed => 3,
+                true if asking.has_failed => 2,
                 true => 0,
-                false => 1 + u8::from(lane.has_just_failed(now)),
+                false => 1,
             };
+            let failing_for = lane.failing_for(now).map(|time| (time * 1e3) as u64);
             let is_slow = lane.latency(now).unwrap_or(0.0).max(lane.silence(now)) > slow;
             let used = ((1.0 - lane.headroom(now, asking.paths[*index])) * 100.0) as u32;
-            (health, is_slow, used, lane.in_flight(), lane.totals().0)
+            let load = (used, lane.in_flight(), lane.totals().0);
+            (health, failing_for, is_slow, load)
         })
     }
 }
