@@ -1,28 +1,31 @@
 //! One call: what is asked, and how its caller behaves.
 
-use std::{convert::Infallible, future::poll_fn, pin::pin, time::Duration};
+use std::{convert::Infallible, future::poll_fn, time::Duration};
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{FutureExt, future::BoxFuture, stream};
 use http::{Request, Response, response::Parts};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
-use tower::ServiceExt;
-use tower_headroom::{Body, Deadline, SafeToResend, Workload};
+use tower::{BoxError, ServiceExt};
+use tower_headroom::{Body, Deadline, SafeToResend, Tenant, Workload};
 
-use crate::stack::Client;
+use crate::{provider::Provider, stack::Client};
 
 /// In every credential that a caller sends.
 pub(crate) const SECRET: &str = "SECRET";
 
+/// In the name of every tenant.
+pub(crate) const TENANT: &str = "TENANT";
+
 /// Longer than forty calls can take, one after another.
 const NEVER: Duration = Duration::from_secs(30 * 86_400);
 
-/// A call that waits ten minutes in fallback's line asks a hundred times a second at most.
-const MOST_POLLS: u32 = 200_000;
+/// A call is woken for its own turn and timers, not by the clock.
+const MOST_POLLS: u32 = 20_000;
 
 /// A body that is silent for this long has stalled.
 const SILENCE: Duration = Duration::from_secs(200);
@@ -38,6 +41,8 @@ pub(crate) enum Ask {
     Job,
     KeyedJob,
     SafeJob,
+    /// An ordinary POST, whose answer is misleading or a redirect.
+    Order,
 }
 
 /// In a request's extensions, which reach the provider even where its headers do not.
@@ -53,13 +58,19 @@ pub(crate) struct Plan {
     pub(crate) deadline: Option<Duration>,
     account: u8,
     is_chunked: bool,
+    tenant: Option<u8>,
     cancels_after: Option<Duration>,
+    /// If nothing has been sent by then, the caller keeps the call and never polls it again.
+    forgets_after: Option<Duration>,
     /// How long the response lies unread, or None if it is dropped so.
     reads_after: Option<Duration>,
 }
 
 pub(crate) enum Ending {
     Cancelled,
+    Forgotten {
+        _call: BoxFuture<'static, Result<Response<Body>, BoxError>>,
+    },
     Failed {
         at: Instant,
     },
@@ -87,12 +98,13 @@ impl Plan {
         rng: &mut StdRng,
     ) -> Self {
         let topic = rng.random_range(0..6);
-        let ask = match rng.random_range(0..10) {
+        let ask = match rng.random_range(0..12) {
             0 => Ask::Get,
             1 => Ask::Job,
             2 => Ask::KeyedJob,
             3 => Ask::SafeJob,
-            4..7 => Ask::Embedding,
+            4..6 => Ask::Order,
+            6..9 => Ask::Embedding,
             _ => Ask::Chat { topic },
         };
         let workload = *[Workload::Interactive, Workload::Background]
@@ -110,9 +122,11 @@ impl Plan {
                 .or(sometimes(0.05, 2))
                 .or(usual_deadline.filter(|_| workload == Workload::Background)),
             cancels_after: sometimes(0.1, 20_000).or(sometimes(0.1, 20)),
+            forgets_after: sometimes(0.05, 3_000).or(sometimes(0.05, 20)),
             reads_after: sometimes(0.1, 300_000).or(sometimes(0.9, 1)),
             workload,
             account: rng.random_bool(0.2).into(),
+            tenant: rng.random_bool(0.5).then(|| rng.random_range(0..3)),
             is_chunked: rng.random_bool(0.2),
         }
     }
@@ -121,6 +135,7 @@ impl Plan {
     pub(crate) fn body(&self, model: &str) -> String {
         match self.ask {
             Ask::Get => return String::new(),
+            Ask::Order => json!({"item": self.id}),
             Ask::Chat { topic } => json!({"model": model, "messages": [topic.to_string()]}),
             Ask::Embedding => json!({"model": model, "input": [self.id.to_string()]}),
             Ask::Job | Ask::KeyedJob | Ask::SafeJob => json!({"model": model, "job": self.id}),
@@ -134,12 +149,16 @@ impl Plan {
             Ask::Chat { .. } => Request::post(url("chat/completions")),
             Ask::Embedding => Request::post(url("embeddings")),
             Ask::Get => Request::get(url("models")),
+            Ask::Order => Request::post(url("orders")),
             Ask::Job => Request::post(url("batches")),
             Ask::KeyedJob => Request::post(url("batches")).header("idempotency-key", self.id),
             Ask::SafeJob => Request::post(url("batches")).extension(SafeToResend),
         };
         if let Some(deadline) = self.deadline {
             request = request.extension(Deadline(deadline));
+        }
+        if let Some(tenant) = self.tenant {
+            request = request.extension(Tenant::new(&format!("{TENANT}{tenant}")));
         }
         let body = self.body("main");
         let request = request
@@ -157,17 +176,24 @@ impl Plan {
         request.body(body).unwrap()
     }
 
-    pub(crate) async fn carry_out(self, client: Client) -> Ending {
+    pub(crate) async fn carry_out(self, client: Client, provider: Provider) -> Ending {
         sleep_until(self.start).await;
-        let outcome = {
-            let (mut call, mut polls) = (pin!(client.oneshot(self.request())), 0);
-            let call = poll_fn(|cx| {
-                polls += 1;
-                assert!(polls < MOST_POLLS, "it spins: {self:?}");
-                call.as_mut().poll(cx)
-            });
-            timeout(self.cancels_after.unwrap_or(NEVER), call).await
-        };
+        let (mut inner, mut polls) = (client.oneshot(self.request()).boxed(), 0);
+        let mut call = poll_fn(|cx| {
+            polls += 1;
+            assert!(polls < MOST_POLLS, "it spins: {self:?}");
+            inner.poll_unpin(cx)
+        });
+        let patience = self.cancels_after.unwrap_or(NEVER);
+        let attention = self.forgets_after.unwrap_or(NEVER).min(patience);
+        let mut outcome = timeout(attention, &mut call).await;
+        if outcome.is_err() && attention < patience {
+            if !provider.has_seen(self.id) {
+                return Ending::Forgotten { _call: inner };
+            }
+            outcome = timeout(patience - attention, call).await;
+        }
+        drop(inner);
         let at = Instant::now();
         match outcome.map(|outcome| outcome.map(Response::into_parts)) {
             Ok(Ok((head, body))) => {

@@ -36,8 +36,13 @@ fn the_preset_with_fallback() {
 }
 
 #[test]
+fn the_preset_with_a_pool() {
+    for_each_seed(|_| Layout::preset(&[Pool]));
+}
+
+#[test]
 fn the_preset_with_everything() {
-    for_each_seed(|_| Layout::preset(&[Cache, Batch, Fallback]));
+    for_each_seed(|_| Layout::preset(&[Cache, Batch, Fallback, Pool]));
 }
 
 #[test]
@@ -91,7 +96,12 @@ async fn run(layout: Layout, mut rng: StdRng) {
         .map(|id| Plan::new(id, spread, usual_deadline, &mut rng))
         .collect();
 
-    let call = |plan: &Plan| tokio::spawn(plan.clone().carry_out(stack.client.clone()));
+    let call = |plan: &Plan| {
+        tokio::spawn(
+            plan.clone()
+                .carry_out(stack.client.clone(), provider.clone()),
+        )
+    };
     let endings = join_all(plans.iter().map(call)).await;
     let run = Run {
         endings: endings.into_iter().map(Result::unwrap).collect(),
@@ -100,5 +110,9 @@ async fn run(layout: Layout, mut rng: StdRng) {
         stack,
     };
     run.check();
+    run.stack
+        .assert_forgotten_calls_block_nobody(&provider)
+        .await;
+    drop(run.endings);
     run.stack.assert_nothing_leaked(&provider).await;
 }

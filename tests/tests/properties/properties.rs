@@ -7,10 +7,10 @@ use tokio::time::Instant;
 use tower_headroom::{Report, Workload};
 
 use crate::{
-    caller::{Ask, Ending, Plan, Read, SECRET},
+    caller::{Ask, Ending, Plan, Read, SECRET, TENANT},
     provider::{SEND_INDEX, Send},
     replies::Meaning,
-    stack::{Layout, Part, Part::*, SPARE_HOST, SPARE_KEY, Stack, TARGETS},
+    stack::{Layout, Part, Part::*, Stack},
 };
 
 const RESENDING: &[Part] = &[Retry, Fallback];
@@ -19,8 +19,8 @@ const ADMISSION: &[Part] = &[Pacer, Gate];
 /// Timers round up to a millisecond, and a batch lingers for five.
 const SLACK: Duration = Duration::from_millis(10);
 
-/// The longest that an answer is looked at and then read ahead before its caller gets it.
-const LONGEST_READ: Duration = Duration::from_secs(120 + 120);
+/// The longest that an answer is read before its caller gets it: until the attempt times out.
+const LONGEST_READ: Duration = Duration::from_secs(600 + 120);
 
 /// Under a longer hint, one request may leave to test it.
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
@@ -47,8 +47,8 @@ impl Run {
         }
         for send in &self.sends {
             self.the_request_is_intact(send);
-            credentials_stay_at_their_origin(send);
-            self.a_held_lane_sends_nothing(send);
+            secrets_stay_where_they_belong(send);
+            self.a_held_class_sends_nothing(send);
         }
         self.the_budget_holds();
     }
@@ -74,9 +74,11 @@ impl Run {
     fn nothing_unsafe_is_resent(&self, plan: &Plan, sends: &[&Send]) {
         let mut unanswered = 0;
         for pair in sends.windows(2) {
-            let meaning = pair[0]
-                .answered_at
-                .map_or(Meaning::Unanswered, |_| pair[0].meaning);
+            let meaning = match pair[0].meaning {
+                _ if pair[0].answered_at.is_none() => Meaning::Unanswered,
+                Meaning::Success if !matches!(pair[0].read, Read::Whole(_)) => Meaning::Unanswered,
+                meaning => meaning,
+            };
             unanswered += usize::from(meaning == Meaning::Unanswered);
             assert!(
                 plan.ask == Ask::Get || unanswered <= 1,
@@ -101,7 +103,7 @@ impl Run {
             send.lane() == sends[first].lane() && send.head.headers.contains_key("idempotency-key")
         };
         let is_safe = match plan.ask {
-            Ask::Job => false,
+            Ask::Job | Ask::Order => false,
             Ask::KeyedJob => sends[first..].iter().all(is_deduplicated),
             _ => true,
         };
@@ -128,7 +130,8 @@ impl Run {
         }
     }
 
-    fn a_held_lane_sends_nothing(&self, refused: &Send) {
+    /// A hint holds only its request if the headers show room, or if that has failed before.
+    fn a_held_class_sends_nothing(&self, refused: &Send) {
         let admits_each_send = self.layout().has(ADMISSION)
             && !self
                 .layout()
@@ -136,8 +139,11 @@ impl Run {
         if let (Some(at), Some(hint)) = (refused.answered_at, refused.hint)
             && admits_each_send
             && refused.meaning == Meaning::Throttled
+            && !refused.has_quota
+            && (self.sends.iter().filter(|it| it.at < refused.at))
+                .all(|it| it.calls.iter().all(|id| !refused.calls.contains(id)))
         {
-            for send in self.sends.iter().filter(|it| it.lane() == refused.lane()) {
+            for send in self.sends.iter().filter(|it| it.class() == refused.class()) {
                 let is_early = send.at > at && send.at - at < hint.min(LONGEST_HOLD);
                 assert!(!is_early, "{send:?} after {refused:?}");
             }
@@ -175,18 +181,19 @@ impl Run {
             Workload::Interactive => 2,
             Workload::Background => 8,
         };
-        // Each target gets one try, whatever has been spent before it.
-        let targets = if self.layout().has(&[Fallback]) {
-            TARGETS
-        } else {
-            0
-        };
-        let is_free = |send: &Send| {
-            send.calls.len() > 1
-                || plan.workload == Workload::Background && self.may_be_a_probe(send)
-        };
-        let attempts = sends.iter().filter(|send| !is_free(send)).count();
-        assert!(attempts <= cap + targets, "{plan:?} {sends:#?}");
+        // Probes count. Each fallback target has attempts of its own, and a merged call too.
+        for send in sends {
+            let is_alike = |it: &&&Send| it.calls == send.calls && it.lane() == send.lane();
+            let cap = if send.calls.len() > 1 { 8 } else { cap };
+            // Finding a pool's member closed costs no attempt.
+            let is_closed = |it: &&Send| is_alike(&it) && it.meaning == Meaning::Closed;
+            let cap = cap + usize::from(self.layout().has(&[Pool]) && sends.iter().any(is_closed));
+            assert!(
+                sends.iter().filter(is_alike).count() <= cap,
+                "{plan:?} {sends:#?}"
+            );
+        }
+        assert!(plan.ask != Ask::Order || sends.len() <= 1, "{sends:#?}");
     }
 
     fn the_deadline_holds(&self, plan: &Plan, sends: &[&Send], ending: &Ending) {
@@ -283,6 +290,10 @@ impl Run {
             assert_eq!(report.attempts() as usize, sends.len(), "{sends:#?}");
         }
         let Some(index) = head.headers.get(SEND_INDEX) else {
+            // What follows a redirect is no send of a call.
+            if plan.ask == Ask::Order && !sends.is_empty() {
+                return;
+            }
             assert!(report.unwrap().is_local(), "{head:?}");
             return;
         };
@@ -308,15 +319,21 @@ impl Run {
     }
 }
 
-fn credentials_stay_at_their_origin(send: &Send) {
+/// Each origin sees only its own key, and none sees a tenant's name.
+fn secrets_stay_where_they_belong(send: &Send) {
     let head = &send.head;
-    let mut texts: Vec<_> = head
-        .headers
-        .values()
-        .map(|it| it.to_str().unwrap())
-        .collect();
-    texts.extend(head.uri.query());
-    let is_spare = head.uri.host() == Some(SPARE_HOST);
-    let foreign = if is_spare { SECRET } else { SPARE_KEY };
-    assert!(!texts.iter().any(|text| text.contains(foreign)), "{head:?}");
+    let values = head.headers.values().map(|it| it.to_str().unwrap());
+    let mut sent = values.collect::<Vec<_>>().join("\n");
+    sent += &format!("\n{}\n{}", head.uri, String::from_utf8_lossy(&send.body));
+    assert!(!sent.contains(TENANT), "{sent}");
+    match head.uri.host().unwrap().split_once('.').unwrap().0 {
+        "api" => assert!(!sent.contains("-key"), "{sent}"),
+        name => {
+            assert_eq!(head.headers["authorization"], format!("Bearer {name}-key"));
+            assert!(
+                !sent.contains(SECRET) && sent.matches("-key").count() == 1,
+                "{sent}"
+            );
+        }
+    }
 }

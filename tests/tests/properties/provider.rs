@@ -14,7 +14,7 @@ use tower_headroom_test::{Mock, Reply};
 
 use crate::{
     caller::{CallId, Read},
-    replies::{self, Meaning},
+    replies::{self, Meaning, RECEIPT},
     stack::Client,
 };
 
@@ -35,12 +35,17 @@ pub(crate) struct Send {
     pub(crate) answered_at: Option<Instant>,
     pub(crate) meaning: Meaning,
     pub(crate) hint: Option<Duration>,
+    pub(crate) has_quota: bool,
     pub(crate) read: Read,
 }
 
 impl Send {
     pub(crate) fn lane(&self) -> (&[u8], &str) {
         (self.head.headers["authorization"].as_bytes(), &self.model)
+    }
+
+    pub(crate) fn class(&self) -> ((&[u8], &str), &str) {
+        (self.lane(), self.head.uri.path())
     }
 }
 
@@ -101,6 +106,11 @@ impl Provider {
         std::mem::take(&mut self.0.lock().sends)
     }
 
+    pub(crate) fn has_seen(&self, call: usize) -> bool {
+        let sends = &self.0.lock().sends;
+        sends.iter().any(|send| send.calls.contains(&call))
+    }
+
     /// The calls whose response has neither ended nor been dropped.
     pub(crate) fn open_calls(&self) -> usize {
         self.0.lock().players.iter().map(Mock::in_flight).sum()
@@ -131,10 +141,15 @@ impl State {
 
         let (index, rng) = (self.sends.len(), &mut self.rng);
         let meaning = *self.repertoire.choose(rng).unwrap();
-        let answer = replies::answer(meaning, &calls, rng);
+        let (meaning, answer) = match head.uri.path() {
+            "/v1/orders" => (Meaning::Failed, replies::misleading(rng)),
+            RECEIPT => return (None, Mock::new([replies::after_redirect(rng)])),
+            _ => (meaning, replies::answer(meaning, &calls, rng)),
+        };
         let latency = Duration::from_millis(rng.random_range(0..self.longest_millis));
         let mut reply = answer.reply.header(SEND_INDEX, index).after(latency);
-        if rng.random_bool(self.wild_quota_chance) {
+        let has_quota = rng.random_bool(self.wild_quota_chance);
+        if has_quota {
             reply = replies::with_wild_quota(reply, rng);
         }
 
@@ -152,6 +167,7 @@ impl State {
             answered_at: None,
             meaning,
             hint: answer.hint,
+            has_quota,
             read: answer.read,
         });
         let player = Mock::new([reply]);

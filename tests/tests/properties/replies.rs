@@ -8,6 +8,9 @@ use tower_headroom_test::Reply;
 
 use crate::caller::Read;
 
+/// Where an order is redirected to.
+pub(crate) const RECEIPT: &str = "/receipt";
+
 const JSON: &str = "application/json";
 const EVENTS: &str = "text/event-stream";
 
@@ -113,6 +116,39 @@ pub(crate) fn answer(meaning: Meaning, inputs: &[usize], rng: &mut StdRng) -> An
         false => deliver(reply, body, rng),
     };
     Answer { reply, hint, read }
+}
+
+/// An answer to an order that has been carried out, which may look as if it had not.
+pub(crate) fn misleading(rng: &mut StdRng) -> Answer {
+    let words = [
+        "Rate limit exceeded",
+        "Overloaded",
+        "Too many requests, slow down",
+    ];
+    let words = words.choose(rng).unwrap();
+    let status = *[200, 201, 202, 207, 303, 303, 303, 400, 500, 502, 503]
+        .choose(rng)
+        .unwrap();
+    let body = match rng.random_range(0..5) {
+        0 => json!({"id": 1, "error": words}),
+        1 => json!({"error": {"message": words}}),
+        2 => json!({"error": {"code": 429, "message": words}}),
+        3 => json!([{"error": {"status": 429}}, {"id": 1}]),
+        _ => json!({"errors": [{"message": words}]}),
+    };
+    let reply = Reply::new(status).header("content-type", JSON);
+    Answer {
+        reply: reply.header("location", RECEIPT).body(body.to_string()),
+        hint: None,
+        read: Read::Whole(body.to_string().into()),
+    }
+}
+
+/// Each would prove, from the first hop, that nothing was done.
+pub(crate) fn after_redirect(rng: &mut StdRng) -> Reply {
+    let refused = Reply::transport_error(ErrorKind::ConnectionRefused);
+    let replies = [Reply::rate_limited(), Reply::overloaded(), refused];
+    replies.choose(rng).unwrap().clone()
 }
 
 fn no_response(kind: ErrorKind) -> Answer {

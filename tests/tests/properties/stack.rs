@@ -12,20 +12,17 @@ use rand::{
 use tokio::time::Instant;
 use tower::{BoxError, Layer, ServiceExt, timeout::TimeoutLayer, util::BoxCloneSyncService};
 use tower_headroom::{
-    BatchLayer, Body, ConcurrencyGateLayer, HeadroomLayer, Lanes, ModelFallbackLayer, Origin,
-    QuotaPacerLayer, Rate, RateLimitClassifyLayer, ResponseCacheLayer, RetryAfterBackoffLayer,
-    RetryBudgetLayer, Target, Unit,
+    BatchLayer, Body, ConcurrencyGateLayer, HeadroomLayer, Lanes, Member, ModelFallbackLayer,
+    Origin, QuotaPacerLayer, Rate, RateLimitClassifyLayer, ResponseCacheLayer,
+    RetryAfterBackoffLayer, RetryBudgetLayer, Target, Unit,
 };
 use tower_headroom_test::chat;
+use tower_http::follow_redirect::FollowRedirect;
 
 use self::Part::*;
 use crate::provider::{CALM_LATENCY, Provider};
 
-pub(crate) const SPARE_HOST: &str = "spare.example.com";
-pub(crate) const SPARE_KEY: &str = "spare-key";
-
-/// A sibling model, and another origin.
-pub(crate) const TARGETS: usize = 2;
+const MEMBERS: [&str; 3] = ["east", "west", "north"];
 
 pub(crate) type Client = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
 
@@ -35,6 +32,7 @@ pub(crate) enum Part {
     Batch,
     Budget,
     Fallback,
+    Pool,
     Retry,
     Pacer,
     Gate,
@@ -51,9 +49,12 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(crate) fn preset(options: &[Part]) -> Self {
-        let is_in =
-            |part: &Part| options.contains(part) || !matches!(part, Cache | Batch | Fallback);
-        let all = [Cache, Batch, Budget, Fallback, Retry, Pacer, Gate, Classify];
+        let is_in = |part: &Part| {
+            options.contains(part) || !matches!(part, Cache | Batch | Fallback | Pool)
+        };
+        let all = [
+            Cache, Batch, Budget, Fallback, Pool, Retry, Pacer, Gate, Classify,
+        ];
         Self {
             parts: all.into_iter().filter(is_in).collect(),
             is_preset: true,
@@ -101,7 +102,6 @@ pub(crate) struct Stack {
     pub(crate) budget_floor: u32,
     total_slots: usize,
     lanes: Lanes,
-    fallback: ModelFallbackLayer,
     batch: BatchLayer,
 }
 
@@ -122,10 +122,11 @@ impl Stack {
         if let Some(limit) = NonZero::new(pick(&[0, 0, 6, 120]) as u64) {
             pacer = pacer.limit(Rate::per_minute(Unit::Requests, limit));
         }
-        let spare = Origin::new(&format!("https://{SPARE_HOST}")).unwrap();
+        let member = |name| Member::new(origin(name)).tier((name == "north").into());
+        let pool = tower_headroom::Pool::new("main", MEMBERS.map(member)).unwrap();
         let fallback = ModelFallbackLayer::new()
             .target(Target::model("sibling"))
-            .target(Target::model("spare").at(spare.bearer(SPARE_KEY).unwrap()));
+            .target(Target::model("spare").at(origin("spare")));
         let fallback = match pick(&[0, 1, 2]) {
             0 => fallback,
             1 => fallback.spill(),
@@ -134,7 +135,11 @@ impl Stack {
         let timeout = TimeoutLayer::new(Duration::from_millis(pick(&[700, 5_000, 40_000]) as u64));
         let (cache, batch) = (ResponseCacheLayer::new(), BatchLayer::new());
 
-        let mut client = provider.client();
+        let redirects = pick(&[0, 1, 2]);
+        let mut client = match redirects {
+            0 => provider.client(),
+            _ => Client::new(FollowRedirect::new(provider.client())),
+        };
         if layout.is_preset {
             let preset = HeadroomLayer::new().lanes(lanes.clone());
             let mut preset = preset.budget(budget).pacer(pacer).gate(gate);
@@ -143,10 +148,14 @@ impl Stack {
                     Cache => preset.cache(cache.clone()),
                     Batch => preset.batch(batch.clone()),
                     Fallback => preset.fallback(fallback.clone()),
+                    Pool => preset.pool(pool.clone()),
                     _ => preset,
                 };
             }
-            client = Client::new(preset.layer(client));
+            client = match redirects {
+                1 => Client::new(preset.layer(FollowRedirect::new(provider.client()))),
+                _ => Client::new(preset.layer(client)),
+            };
         } else {
             for part in layout.parts.iter().rev() {
                 client = match part {
@@ -154,6 +163,7 @@ impl Stack {
                     Batch => Client::new(batch.layer(client)),
                     Budget => Client::new(budget.layer(client)),
                     Fallback => Client::new(fallback.layer(client)),
+                    Pool => Client::new(ModelFallbackLayer::new().pool(pool.clone()).layer(client)),
                     Retry => Client::new(RetryAfterBackoffLayer::new().layer(client)),
                     Pacer => Client::new(pacer.layer(client)),
                     Gate => Client::new(gate.layer(client)),
@@ -169,7 +179,6 @@ impl Stack {
             budget_floor,
             total_slots,
             lanes,
-            fallback,
             batch,
         }
     }
@@ -181,18 +190,30 @@ impl Stack {
             let held = lane.in_flight + lane.queued_interactive + lane.queued_background;
             assert_eq!(held, 0, "{lane:?}");
         }
-        let queues = format!("{:?}", (&self.lanes, &self.fallback, &self.batch));
+        let queues = format!("{:?}", (&self.lanes, &self.batch));
         assert_eq!(
             queues.matches("requests: 0, bytes: 0").count(),
-            3,
+            2,
             "{queues}"
         );
 
-        // New lanes can fill every slot under the ceiling over all lanes.
+        self.assert_every_slot_is_free(provider).await;
+    }
+
+    /// Calls that were queued and are never polled again must not stand in anyone's way.
+    pub(crate) async fn assert_forgotten_calls_block_nobody(&self, provider: &Provider) {
+        // Among separate layers, a call that waits in one may hold a slot of another.
+        if self.layout.is_preset {
+            self.assert_every_slot_is_free(provider).await;
+        }
+    }
+
+    /// New lanes can fill every slot under the ceiling over all lanes.
+    async fn assert_every_slot_is_free(&self, provider: &Provider) {
         provider.calm_down();
         let start = Instant::now();
         let on_new_lane = |n: usize| {
-            let mut request = chat("main", "Hello").map(Body::from);
+            let mut request = chat("unpooled", "Hello").map(Body::from);
             request.headers_mut().insert(AUTHORIZATION, n.into());
             self.client.clone().oneshot(request)
         };
@@ -201,4 +222,10 @@ impl Stack {
         }
         assert!(start.elapsed() < CALM_LATENCY * 2);
     }
+}
+
+/// The host `<name>.example.com`, with the key `<name>-key`.
+fn origin(name: &str) -> Origin {
+    let origin = Origin::new(&format!("https://{name}.example.com")).unwrap();
+    origin.bearer(&format!("{name}-key")).unwrap()
 }

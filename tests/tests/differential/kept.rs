@@ -1,0 +1,47 @@
+//! Shrunk worlds in which the preset once did harm.
+
+use tower_headroom::Workload::*;
+
+#[allow(unused_imports, reason = "a printed world may name any of them")]
+use crate::{
+    check,
+    failures::Failure::*,
+    world::{Account::*, Allowance::*, Arrivals::*, Disclosure::*, Fault::*, Flow, Route::*, Scope::*, Setup::*, World},
+};
+
+#[test]
+fn a_pool_that_is_all_down_backs_off_like_one_target() {
+    check(World { luck: 571, setup: vec![Pool { members: 3 }], flows: vec![
+        Flow { calls: 12, arrivals: Bursts { size: 3, gap: 404_634 }, ..Flow::USUAL },
+    ], faults: vec![
+        Outage { scope: All, failure: Unavailable, percent: 100, start: 0, length: 4_890 },
+    ] });
+}
+
+#[test]
+fn a_member_that_rejects_everything_at_once_does_not_attract_traffic() {
+    check(World { luck: 2800, setup: vec![Pool { members: 4 }], flows: vec![
+        Flow { calls: 12, latency: 2_762, ..Flow::USUAL },
+    ], faults: vec![
+        Always(OnAccount(Member(1)), NotFound),
+    ] });
+}
+
+#[test]
+fn a_new_route_may_try_a_lane_that_others_found_closed() {
+    check(World { luck: 2579, setup: vec![], flows: vec![
+        Flow { calls: 12, route: GetMany, ..Flow::USUAL },
+        Flow { calls: 12, start: 3_605, workload: Interactive, route: Search, ..Flow::USUAL },
+    ], faults: vec![
+        Always(OnRoute(GetMany), PaymentRequired),
+    ] });
+}
+
+#[test]
+fn the_end_of_a_short_outage_is_noticed_soon() {
+    check(World { luck: 3693, setup: vec![], flows: vec![
+        Flow { calls: 48, start: 6_406, arrivals: Poisson { gap: 19 }, ..Flow::USUAL },
+    ], faults: vec![
+        Outage { scope: All, failure: ConnectionRefused, percent: 100, start: 6_406, length: 2_098 },
+    ] });
+}
