@@ -14,7 +14,7 @@ use tokio::{
 use tower::{ServiceExt, service_fn};
 use tower_headroom::{
     Body, ConcurrencyGateLayer, HeadroomLayer, HttpService, QuotaPacerLayer, Rate,
-    RetryAfterBackoffLayer, Unit,
+    ResponseCacheLayer, RetryAfterBackoffLayer, Unit,
 };
 use tower_headroom_test::{Mock, Reply};
 
@@ -79,6 +79,19 @@ async fn a_probe_that_is_never_polled_again_does_not_keep_a_lane_shut() {
     let answer = client.send(ask("Hello")).await;
     assert_eq!(answer.status, 200);
     assert_within(answer.took, 0.0, 5.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_equal_request_does_not_wait_for_ever_on_one_that_is_never_polled_again() {
+    let layer = HeadroomLayer::new().cache(ResponseCacheLayer::new());
+    let client = layer.layer(Mock::new([throttled_for(5.0)]));
+    let _refused = client.spawn(ask("First"));
+    pass(1.0).await;
+    let mut parked = pin!(client.clone().oneshot(ask("Hello")));
+    assert!(parked.as_mut().now_or_never().is_none());
+
+    let answer = timeout(secs(40.0), client.send(ask("Hello"))).await;
+    assert_eq!(answer.unwrap().status, 200);
 }
 
 #[test]

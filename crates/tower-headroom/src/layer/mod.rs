@@ -11,6 +11,8 @@ mod fallback;
 #[cfg(any(feature = "batch", feature = "cache"))]
 mod fingerprint;
 mod gate;
+#[cfg(any(feature = "batch", feature = "cache"))]
+mod leader;
 mod pacer;
 mod preset;
 mod retry;

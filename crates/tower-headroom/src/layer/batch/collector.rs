@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{Limits, Piece, member::Member};
 use crate::{
+    layer::leader::until_unattended,
     message::{Progress, Status},
     util::clock,
 };
@@ -185,8 +186,10 @@ fn until_due<E>(
         let due = async {
             sleep_until(lingered).await;
             if let Some(mut previous) = previous {
+                let unattended = pin!(until_unattended(previous.clone()));
                 // An error means that it has ended.
-                previous.wait_for(|it| *it == Status::Sent).await.ok();
+                let sent = async { drop(previous.wait_for(|it| *it == Status::Sent).await) };
+                select(pin!(sent), unattended).await;
             }
         };
         match latest {

@@ -12,6 +12,7 @@ use tower_headroom_core::LONGEST_STALL;
 use super::entry::Entry;
 use crate::{
     engine::Call,
+    layer::leader::until_unattended,
     message::{Progress, Status, Workload},
     util::clock,
 };
@@ -72,7 +73,9 @@ impl Flight {
 
     pub(super) async fn follow(self, call: &Call) -> Followed {
         let outcome = pin!(Self::outcome(self.phase.clone()));
-        match select(outcome, pin!(self.until_better_alone(call))).await {
+        let unattended = pin!(until_unattended(self.in_flight.clone()));
+        let better_alone = pin!(self.until_better_alone(call));
+        match select(outcome, select(better_alone, unattended)).await {
             Either::Left((followed, _)) => followed,
             Either::Right(_) => Followed::Failed,
         }
