@@ -23,7 +23,7 @@ impl Series {
     pub(super) fn time(self, _: &'static Metric, _: &'static str, _: impl FnOnce() -> Duration) {}
 
     pub(super) fn raise(self, _: &'static Metric, _: &'static str) -> Raised {
-        Raised
+        Raised(())
     }
 }
 
@@ -40,7 +40,12 @@ impl Candidate {
 }
 
 #[derive(Default)]
-pub(crate) struct Raised;
+pub(crate) struct Raised(());
+
+/// Callers drop it to lower the gauge, so it is a guard with the feature and without.
+impl Drop for Raised {
+    fn drop(&mut self) {}
+}
 
 #[derive(Default)]
 pub(crate) struct LaneGauges;

@@ -12,6 +12,7 @@ use crate::{
 };
 
 /// What a batch tells the caller of one member.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(super) enum Reply<E> {
     Done(History, Attempt, Outcome<E>),
     /// The caller sends its own request, and tells the next batch when that has left.
