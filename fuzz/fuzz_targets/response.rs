@@ -75,7 +75,7 @@ impl Run {
             let (lane, now) = (&mut self.lane, self.now);
             lane.observe(now, ticket, &answer, Some(&mut self.account));
             let (input, output) = (tokens, tokens / 2);
-            lane.settle(now, ticket, Usage { input, output });
+            lane.settle(ticket, Usage { input, output });
             lane.release(now, ticket);
         }
         for level in self.lane.levels(self.now) {

@@ -159,14 +159,14 @@ impl Lane {
         if let Some((account, sent)) = account.zip(ticket.in_account) {
             account.forget(sent);
         }
-        self.dismiss(now, ticket);
+        self.dismiss(now, ticket, false);
     }
 
-    fn dismiss(&mut self, now: Seconds, ticket: &Ticket) {
+    fn dismiss(&mut self, now: Seconds, ticket: &Ticket, was_refused: bool) {
         if let (Some(bucket), Some((_, receipt))) =
             (self.bucket_mut(ticket.bucket()), &ticket.paced)
         {
-            bucket.pace.dismiss(now, receipt);
+            bucket.pace.dismiss(now, receipt, was_refused);
         }
     }
 
@@ -214,14 +214,14 @@ impl Lane {
                 pace.advance(now);
                 let receipt = pace.send(now, ticket.load, 0);
                 pace.observe(now, &receipt, verdict);
-                pace.release(now, &receipt);
+                pace.release();
             }
             if is_down {
-                pace.note_outage(now);
+                pace.note_outage();
             }
         }
         if taught != Some(*left_by) {
-            self.dismiss(now, ticket);
+            self.dismiss(now, ticket, is_refusal);
             // The assumption was wrong, so the next class deserves a trial soon.
             self.trial = taught.map_or(self.trial, |_| Default::default());
         }

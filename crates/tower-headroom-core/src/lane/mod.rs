@@ -215,11 +215,11 @@ impl Lane {
     }
 
     /// Corrects the lane's estimates by what a call really used.
-    pub fn settle(&mut self, now: Seconds, ticket: &Ticket, usage: Usage) {
+    pub fn settle(&mut self, ticket: &Ticket, usage: Usage) {
         if let (Some(bucket), Some((_, receipt))) =
             (self.bucket_mut(ticket.bucket()), &ticket.paced)
         {
-            bucket.pace.settle(now, receipt, usage);
+            bucket.pace.settle(receipt, usage);
         }
     }
 
@@ -227,11 +227,9 @@ impl Lane {
     pub fn release(&mut self, now: Seconds, ticket: &Ticket) {
         self.in_flight = self.in_flight.saturating_sub(1);
         self.slot_time += (now - ticket.sent_at() - self.slot_time) * SMOOTHING;
-        if let (Some(bucket), Some((_, receipt))) =
-            (self.bucket_mut(ticket.bucket()), &ticket.paced)
-        {
+        if let Some(bucket) = self.bucket_mut(ticket.bucket()) {
             bucket.in_flight = bucket.in_flight.saturating_sub(1);
-            bucket.pace.release(now, receipt);
+            bucket.pace.release();
         }
     }
 

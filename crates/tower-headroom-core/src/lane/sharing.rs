@@ -110,7 +110,6 @@ impl Lane {
         Presence {
             in_flight: count(self.in_flight),
             queued: count(queued),
-            rate: None,
         }
     }
 
@@ -157,9 +156,6 @@ impl Lane {
         if let Some(pace) = self.bucket_mut(bucket).map(|bucket| &mut bucket.pace) {
             let class = Scope::Class(sharing.class);
             pace.news(now).into_iter().for_each(|it| tell(class, it));
-            if let Some(presence) = &mut offer.presence {
-                presence.rate = pace.binding_rate(now);
-            }
         }
 
         // Slots that it gives up are not used again while the reply is on its way.
@@ -212,7 +208,7 @@ impl Lane {
             false => 0,
         };
         if let Some(bucket) = self.bucket_mut(bucket) {
-            bucket.pace.share_with(now, &sharing.peers, opened_with);
+            bucket.pace.share_with(&sharing.peers, opened_with);
         }
         (sharing.slots, sharing.tick) = (reply.slots, reply.tick);
         sharing.link.replied();

@@ -3,39 +3,41 @@
 //! A request leaves when all of these allow it:
 //!
 //! - the *ramp*, which keeps traffic from growing faster than refusals can come back;
-//! - a *meter* for each limit in the headers, read as a *bucket* or a *window*;
-//! - the *blind* rate, learned from refusals that no meter foresees and that are not *noise*;
-//! - each *stated* limit.
+//! - a *meter* for each limit in the headers, which follows the *shape* that fits its readings best;
+//! - the *loss* controller, which learns from the refusals that no meter accounts for;
+//! - a *slowdown*, after the provider has asked for one.
+//!
+//! They all read one *log* of what was sent.
 
-mod blind;
-mod bucket;
-mod gain;
-mod ledger;
+mod load;
+mod log;
+mod loss;
 mod meter;
-mod misses;
-mod noise;
+mod people;
 mod ramp;
 mod rate;
-mod refusals;
-mod report;
+mod shape;
 mod sharing;
-mod spend;
-mod surprise;
-mod window;
+mod slowdown;
 
-pub use ledger::Load;
-pub use rate::Rate;
+use std::time::Duration;
 
+pub use self::{load::Load, rate::Rate};
 use self::{
-    blind::Blind,
-    ledger::{Entry, Ledger},
-    meter::Meter,
-    misses::Misses,
-    noise::Noise,
-    ramp::Ramp,
-    report::Report,
+    log::{Log, Mark},
+    loss::{Lane, Loss, Refusal},
+    meter::{Meters, Response},
+    people::People,
+    ramp::{OPENING, Ramp},
+    slowdown::Slowdown,
 };
-use crate::{Kind, LONGEST_SILENCE, Limit, Seconds, Unit, Usage, Verdict};
+use crate::{Kind, Limit, Seconds, Unit, Usage, Verdict};
+
+/// Calls sent within this many seconds of each other can reach the provider in any order.
+const JITTER: Seconds = 0.04;
+
+/// Successes steepen the ramp only after this many calls, which small limits would have refused.
+const SMALL_LIMIT: u64 = 200;
 
 /// A request that wants to leave.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ pub(crate) struct Demand {
 pub struct Level {
     /// What it counts.
     pub unit: Unit,
-    /// The whole allowance, if the provider or the user states it.
+    /// The whole allowance, if it is stated.
     pub limit: Option<u64>,
     /// What is left now, with the calls in flight taken off.
     pub remaining: u64,
@@ -65,234 +67,279 @@ pub struct Level {
 /// The receipt for a send, to be handed back with its outcome.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
-    entry: Entry,
-    /// What each meter expected the provider to report, or zero.
-    expected: [f32; 4],
+    mark: Mark,
+    load: Load,
+    /// The start of the run of sends that it was in.
+    run: Mark,
+    /// The calls in flight as it left.
+    beside: usize,
+    /// Traffic was growing as fast as the ramp allows.
+    is_ramping: bool,
 }
 
 /// The pace of one lane.
 #[derive(Clone, Debug, Default)]
 pub struct Pace {
-    ledger: Ledger,
+    log: Log,
     ramp: Ramp,
-    meters: [Option<Box<Meter>>; 4],
-    misses: Misses,
-    noise: Noise,
-    /// The provider calls its limit an overload, as nginx does.
-    overloads_at_limit: bool,
-    blind: Option<Box<Blind>>,
-    /// The usual age of a success's headers.
+    meters: Meters,
+    loss: Option<Box<Loss>>,
+    slowdown: Option<Slowdown>,
+    people: People,
+    in_flight: usize,
+    /// How long a success usually takes.
     latency: Seconds,
-    other_processes: usize,
     answered_at: Option<Seconds>,
+    /// How many calls had left when one was last refused for its rate.
+    refused_after: Option<u64>,
 }
 
 impl Pace {
     /// The load of a request whose cost the caller knows.
     pub(crate) fn load_costing(&self, cost: Usage) -> Load {
-        self.ledger.load_costing(cost)
+        self.log.prices.load_costing(cost)
+    }
+
+    /// What `load` is thought to cost in `unit`.
+    pub(crate) fn price(&self, unit: Unit, load: Load) -> f64 {
+        self.log.prices.of(unit, load)
+    }
+
+    /// Notes that an interactive request has come, so that background work leaves room for more.
+    pub(crate) fn expect_interactive(&mut self, now: Seconds, load: Load) {
+        self.people.arrive(now, load);
     }
 
     /// Brings the state up to `now`. Call it before asking when a request may leave.
     pub(crate) fn advance(&mut self, now: Seconds) {
-        self.ramp.advance(now, self.ledger.last_send());
-        if self.blind.take_if(|blind| blind.is_stale(now)).is_some() {
-            self.overloads_at_limit = false;
+        self.ramp.advance(now, self.log.last().at);
+        self.meters.advance(now);
+        self.slowdown.take_if(|slowdown| slowdown.has_lapsed(now));
+        self.tell_loss(|loss, lane| loss.advance(now, lane));
+    }
+
+    fn lane(&self) -> Lane<'_> {
+        Lane {
+            log: &self.log,
+            in_flight: self.in_flight,
+            latency: self.latency,
+            stated: self.meters.stated_rate(&self.log),
         }
-        for place in &mut self.meters {
-            place.take_if(|meter| {
-                now - meter.reported_at().max(self.ledger.last_send()) >= LONGEST_SILENCE
-            });
-            place
-                .iter_mut()
-                .for_each(|meter| meter.advance(now, &self.ledger));
-        }
-        let typical = Demand {
-            load: self.ledger.typical(),
-            ahead: Load::default(),
-            may_use_reserve: false,
-        };
-        let learned = self
-            .meters()
-            .map(|m| m.ready_at(now, &typical, &self.ledger));
-        let learned = learned.fold(now, f64::max);
-        if let Some(blind) = self.blind.as_mut().filter(|_| learned > now) {
-            blind.excuse_until(learned);
+    }
+
+    /// `tell` returns whether the controller has just let go of the lane, which then ramps anew.
+    fn tell_loss(&mut self, tell: impl FnOnce(&mut Loss, Lane<'_>) -> bool) {
+        if let Some(mut loss) = self.loss.take() {
+            if tell(&mut loss, self.lane()) {
+                self.ramp.restart(0.0);
+            }
+            self.loss = Some(loss);
         }
     }
 
     /// When the quota will have room for `demand`.
     pub(crate) fn room_at(&self, now: Seconds, demand: Demand) -> Seconds {
-        let ahead = demand.ahead;
-        let ledger = &self.ledger;
+        let bounds = self.bounds(now, demand);
+        bounds.map(|(at, _)| at).fold(now, f64::max)
+    }
 
-        let learned = self.meters().map(|m| m.ready_at(now, &demand, ledger));
-        let learned = learned.fold(now, f64::max);
-        let blind = self
-            .blind
-            .iter()
-            .map(|blind| blind.ready_at(&demand, ledger));
-        let slowed = self.ramp.drained_at(ahead.calls + 1.0);
-        blind.fold(learned.max(slowed), f64::max)
+    /// When each limit has room for `demand`, and whether the provider has confirmed that limit.
+    fn bounds(&self, now: Seconds, demand: Demand) -> impl Iterator<Item = (Seconds, bool)> {
+        let meters = self.meters.iter().map(move |meter| {
+            let at = meter.room_at(now, &demand, &self.people, &self.log);
+            (at, meter.is_confirmed())
+        });
+        let loss = self.loss.iter().map(move |loss| {
+            let at = loss.room_at(now, &demand, self.lane());
+            (at, loss.is_confirmed(now))
+        });
+        let slowdown = self.slowdown.map(|it| it.room_at(now, demand.ahead.calls));
+        meters.chain(loss).chain(slowdown.map(|at| (at, true)))
+    }
+
+    /// Whether the provider has confirmed the limit that a short queue would wait for longest.
+    pub(crate) fn is_confirmed(&self, now: Seconds) -> bool {
+        let demand = Demand {
+            load: self.log.typical(),
+            ahead: self.log.typical() * OPENING,
+            may_use_reserve: true,
+        };
+        let bounds = self
+            .bounds(now, demand)
+            .map(|(at, is_confirmed)| (at.max(now), is_confirmed));
+        let tightest = bounds.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        tightest.is_some_and(|(_, is_confirmed)| is_confirmed)
     }
 
     /// When the ramp lets the next call go. Unlike a lack of room, this is always soon over.
     pub(crate) fn turn_at(&self, interactive: bool) -> Seconds {
-        self.ramp.ready_at(interactive)
+        self.ramp.turn_at(interactive, self.in_flight)
+    }
+
+    /// A cap on calls in flight that was learned from refusals that did not name it.
+    pub(crate) fn slots(&self, now: Seconds) -> Option<usize> {
+        self.loss.as_ref()?.slots(now)
+    }
+
+    /// The share of the tightest known limit that is left, or 1 if none is known.
+    pub(crate) fn headroom(&self, now: Seconds) -> f64 {
+        let is_blocked = self.loss.as_deref().is_some_and(Loss::is_blocked);
+        let shares = self.meters.iter().map(|m| m.share_left(now, &self.log));
+        shares.fold(f64::from(!is_blocked), f64::min)
+    }
+
+    /// Whether the next call is likely to be refused, as the first few after a refusal are.
+    pub(crate) fn is_probing(&self) -> bool {
+        let is_recent = |after| self.log.last().number() < after + 3;
+        self.refused_after.is_some_and(is_recent)
+            || self.loss.as_deref().is_some_and(Loss::is_blocked)
     }
 
     /// Records a send, made while `beside` other calls are in flight.
     pub(crate) fn send(&mut self, now: Seconds, load: Load, beside: usize) -> Receipt {
-        self.ramp.send(self.ledger.price(Unit::InputTokens, load));
-        if let Some(blind) = &mut self.blind {
-            blind.send(now, load, &self.ledger);
+        // What comes back during a wait for room leaves by the ramp, in case the model is wrong.
+        if let Some(rate) = self.meters.send(now, &self.log) {
+            self.ramp.restart(rate);
         }
-        let entry = self.ledger.record(now, load, beside);
-        let expect = |meter: &Meter| meter.remaining(now, &self.ledger) as f32;
-        let expected = self
-            .meters
-            .each_ref()
-            .map(|meter| meter.as_deref().map_or(0.0, expect));
-        Receipt { entry, expected }
+        let is_ramping = self.ramp.send(self.price(Unit::InputTokens, load));
+        self.slowdown.iter_mut().for_each(|it| it.send(now));
+        self.in_flight = beside + 1;
+
+        let is_modelled = !self.meters.is_empty() || self.loss.is_some();
+        let call = Receipt {
+            mark: self.log.record(now, load, is_modelled),
+            load,
+            run: self.log.run(),
+            beside,
+            is_ramping,
+        };
+        self.loss
+            .iter_mut()
+            .for_each(|it| it.send(&call, &self.log));
+        call
     }
 
     /// Learns from the response to a send.
-    pub(crate) fn observe(&mut self, now: Seconds, receipt: &Receipt, verdict: &Verdict) {
+    pub(crate) fn observe(&mut self, now: Seconds, call: &Receipt, verdict: &Verdict) {
+        if !self.log.knows(call.mark) {
+            return;
+        }
         self.answered_at = Some(now);
-        let mut entry = self.ledger.revised(receipt.entry);
-        let accepted = verdict.kind == Kind::Ok;
-        let is_at_limit = verdict.kind == Kind::Overloaded && self.overloads_at_limit;
-        if accepted {
-            let weight = if self.latency == 0.0 { 1.0 } else { 0.1 };
-            self.latency += (now - entry.at - self.latency) * weight;
-        } else if !verdict.maybe_processed || is_at_limit {
-            self.ledger.void(&mut entry);
-            self.meters
-                .iter_mut()
-                .flatten()
-                .for_each(|meter| meter.void(&entry));
-            self.blind.iter_mut().for_each(|blind| blind.void(&entry));
+        if std::env::var_os("D").is_some() { println!("{now:9.3} {:x} #{} {:?} {}", (self as *const _ as usize >> 4) & 0xfff, call.mark.number(), verdict.kind, self.brief(now)); } //DBG
+        let is_charged = match verdict.kind {
+            Kind::Ok => true,
+            Kind::RateLimited | Kind::Overloaded => false,
+            _ => verdict.maybe_processed,
+        };
+        if !is_charged {
+            self.log.refund(call.mark, call.load);
         }
+        let response = Response {
+            now,
+            call,
+            verdict,
+            is_charged,
+            latency: self.latency,
+        };
+        self.meters.observe(response, &self.log);
 
-        let sharers = self.sharers();
-        for (unit, reading) in verdict.quota.iter() {
-            let report = Report {
-                now,
-                entry: &entry,
-                reading,
-                accepted,
-            };
-            let meter = self.meters[unit as usize].get_or_insert_with(|| {
-                // Refusals from before the first headers were most likely this limit's.
-                self.blind = None;
-                let mut meter = Meter::new(unit, &report, &self.ledger);
-                meter.share_with(sharers);
-                Box::new(meter)
-            });
-            let expected = receipt.expected[unit as usize].into();
-            meter.observe(&report, expected, &self.ledger, self.latency);
+        if verdict.kind == Kind::SlowDown {
+            let recent = self.log.recent_calls(now);
+            self.slowdown = Some(Slowdown::after(self.slowdown, now, call.mark.at, recent));
         }
-
-        let recent = self.ledger.recent_rate(now);
-        match verdict.kind {
-            Kind::Ok => self.lift_ramp(recent),
-            Kind::SlowDown => self
-                .ramp
-                .slow_down(now, entry.number, self.ledger.count(), recent),
-            Kind::RateLimited if verdict.limit != Some(Limit::Concurrency) => {
-                self.refused(now, &entry, verdict);
-            }
-            _ if is_at_limit => self.refused(now, &entry, verdict),
-            _ => {}
+        let is_for_rate = match verdict.kind {
+            Kind::Ok => return self.succeed(now, call),
+            Kind::RateLimited => verdict.limit != Some(Limit::Concurrency),
+            // Where headers describe the limits, an overload is not one of them.
+            Kind::Overloaded => self.meters.is_empty(),
+            _ => false,
+        };
+        if is_for_rate {
+            self.refused_after = Some(self.log.last().number());
+        }
+        if is_for_rate && !self.meters.account_for(response, &self.log) {
+            self.refuse(now, call, verdict);
+        } else if let Some(loss) = &mut self.loss {
+            loss.dismiss(now, call, &self.log);
         }
     }
 
-    fn lift_ramp(&mut self, recent: f64) {
-        let rates = self
-            .meters()
-            .map(|meter| meter.ample_rate(&self.ledger).unwrap_or(0.0));
-        if let Some(rate) = rates.reduce(f64::min) {
-            self.ramp.lift(rate, recent);
+    fn succeed(&mut self, now: Seconds, call: &Receipt) {
+        let weight = if self.latency == 0.0 { 1.0 } else { 0.1 };
+        self.latency += (now - call.mark.at - self.latency) * weight;
+        self.tell_loss(|loss, lane| loss.succeed(now, call, lane));
+        if self.loss.as_deref().is_none_or(Loss::is_open) {
+            match self.meters.ample_rate(&self.log) {
+                Some(rate) => self.ramp.lift(rate, || self.log.recent_calls(now)),
+                None if self.log.last().number() > SMALL_LIMIT => self.ramp.succeed(),
+                None => {}
+            }
         }
+    }
+
+    fn refuse(&mut self, now: Seconds, call: &Receipt, verdict: &Verdict) {
+        let wait = self.hint(verdict).map(|wait| wait.as_secs_f64());
+        let spent = meter::spent_limit(call, verdict, &self.log).map(|(unit, _)| unit);
+        let refusal = Refusal {
+            wait,
+            is_explicit: wait.is_some() || spent.is_some(),
+            is_ramping: call.is_ramping || self.ramp.is_binding(),
+            is_overload: verdict.kind == Kind::Overloaded,
+            // Messages often name the wrong limit, so the figures come first.
+            unit: spent.or(verdict.limit.and_then(Limit::unit)),
+            in_flight: self.in_flight.saturating_sub(1),
+        };
+        let loss = self.loss.get_or_insert_with(|| Loss::new(call.run).into());
+        loss.refuse(now, call, refusal, &self.log);
+    }
+
+    /// Takes the place of [`observe`](Self::observe) when the answer says nothing of the limit.
+    /// `was_refused` says that the call is known to have taken nothing from it.
+    pub(crate) fn dismiss(&mut self, now: Seconds, call: &Receipt, was_refused: bool) {
+        if !self.log.knows(call.mark) {
+            return;
+        }
+        if std::env::var_os("D").is_some() { println!("{now:9.3} - #{} Dismiss {}", call.mark.number(), self.brief(now)); } //DBG
+        if was_refused {
+            self.log.refund(call.mark, call.load);
+        }
+        (self.loss.iter_mut()).for_each(|loss| loss.dismiss(now, call, &self.log));
+    }
+
+    /// Notes that a call no longer holds a slot.
+    pub(crate) fn release(&mut self) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+    }
+
+    /// The provider is down, so its overloads teach no limit.
+    pub(crate) fn note_outage(&mut self) {
+        self.loss.iter_mut().for_each(|loss| loss.note_outage());
+    }
+
+    /// Corrects the estimates by what a call really used.
+    pub(crate) fn settle(&mut self, call: &Receipt, usage: Usage) {
+        self.log.prices.correct(call.load, usage);
     }
 
     /// The wait that a refusal calls for. A bucket's reset is when it is full, not when it has
     /// room, so there it is no hint.
-    pub(crate) fn hint(&self, verdict: &Verdict) -> Option<std::time::Duration> {
-        match verdict.kind.is_throttle() && self.meters().any(Meter::refills_continuously) {
+    pub(crate) fn hint(&self, verdict: &Verdict) -> Option<Duration> {
+        match verdict.kind.is_throttle() && self.meters.stated_rate(&self.log).is_some() {
             true => verdict.wait,
             false => verdict.hint(),
         }
     }
 
-    /// Corrects the estimates, and settles with the stated limits.
-    pub(crate) fn settle(&mut self, _now: Seconds, receipt: &Receipt, usage: Usage) {
-        self.ledger.correct(receipt.entry.load, usage);
-    }
-
-    /// Whether nothing has been accepted since the last refusal, so that calls only test the way.
-    pub(crate) fn is_probing(&self) -> bool {
-        self.blind.as_deref().is_some_and(Blind::is_dry)
-    }
-
-    /// The learned limits, then the stated ones.
+    /// The limits that the headers have shown.
     pub fn levels(&self, now: Seconds) -> impl Iterator<Item = Level> {
-        let learned = self
-            .meters()
-            .map(move |meter| meter.level(now, &self.ledger));
-        learned
+        self.meters.iter().map(move |m| m.level(now, &self.log))
     }
 
     /// The calls a second that refusals have brought the lane down to, if they have.
     pub fn refused_rate(&self) -> Option<f64> {
-        let blind = self.blind.as_deref().map(Blind::rate);
-        blind
-            .into_iter()
-            .chain(self.ramp.slowed_rate())
-            .reduce(f64::min)
-    }
-
-    fn meters(&self) -> impl Iterator<Item = &Meter> {
-        self.meters.iter().flatten().map(Box::as_ref)
-    }
-}
-
-#[allow(dead_code, reason = "the lanes do not call these yet")]
-impl Pace {
-    /// What `load` is thought to cost in `unit`.
-    pub(crate) fn price(&self, unit: Unit, load: Load) -> f64 {
-        self.ledger.price(unit, load)
-    }
-
-    /// Whether the provider has confirmed the limit that now binds.
-    pub(crate) fn is_confirmed(&self, _now: Seconds) -> bool {
-        self.blind.is_some() || self.meters().next().is_some()
-    }
-
-    /// A cap on calls in flight that was learned from refusals that did not name it.
-    pub(crate) fn slots(&self, _now: Seconds) -> Option<usize> {
-        None
-    }
-
-    /// The share of the tightest known limit that is left, or 1 if none is known.
-    pub(crate) fn headroom(&self, now: Seconds) -> f64 {
-        let share = |level: Level| Some(level.remaining as f64 / level.limit?.max(1) as f64);
-        self.levels(now).filter_map(share).fold(1.0, f64::min)
-    }
-
-    /// Takes the place of [`observe`](Self::observe) when the answer says nothing of the limit.
-    pub(crate) fn dismiss(&mut self, now: Seconds, receipt: &Receipt) {
-        self.observe(now, receipt, &Verdict::new(Kind::Rejected));
-    }
-
-    /// Notes that a person wants `load`.
-    pub(crate) fn expect_interactive(&mut self, _now: Seconds, _load: Load) {}
-
-    /// Notes that a call no longer holds a slot.
-    pub(crate) fn release(&mut self, _now: Seconds, _receipt: &Receipt) {}
-
-    /// The provider is down, so its overloads teach no limit.
-    pub(crate) fn note_outage(&mut self, now: Seconds) {
-        self.note_breaker(now, false);
+        let at = self.log.last().at;
+        let learned = self.loss.as_ref().and_then(|loss| loss.rate(at));
+        let slowed = self.slowdown.map(|slowdown| slowdown.rate(at));
+        learned.into_iter().chain(slowed).reduce(f64::min)
     }
 }

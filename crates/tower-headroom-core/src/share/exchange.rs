@@ -76,8 +76,6 @@ pub struct Presence {
     pub in_flight: u32,
     /// Its waiting requests.
     pub queued: u32,
-    /// The calls a second that refusals have brought it down to, if that holds it back.
-    pub rate: Option<f64>,
 }
 
 /// What a process asks of a stated limit that it shares.

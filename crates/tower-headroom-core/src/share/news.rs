@@ -1,15 +1,10 @@
 //! What one process can teach another.
 
-use std::ops::RangeInclusive;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{LONGEST_SILENCE, Seconds, Unit, health::Block};
 
-/// How long an empty quota stays nearly so.
-const FLEETING: Seconds = 1.0;
-
-/// How long a level, a rate or the end of a barrier is worth knowing.
+/// How long a level or the end of a barrier is worth knowing.
 const PASSING: Seconds = 60.0;
 
 /// How long a learned ceiling is kept without a change.
@@ -17,9 +12,6 @@ const LASTING: Seconds = 600.0;
 
 /// No limit takes longer than a year to come back.
 const LONGEST_RESET: Seconds = 366.0 * 86_400.0;
-
-/// No search for a rate ends outside these calls a second.
-const RATES: RangeInclusive<f64> = 1e-3..=1e6;
 
 /// One finding. Its times count from the moment that it is stored, so no two clocks are compared.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,10 +31,6 @@ pub enum News {
         /// The time that it takes to refill, if it does so continuously.
         period: Option<Seconds>,
     },
-    /// The calls a second that refusals have brought one process down to.
-    Rate(f64),
-    /// A quota without headers has just been found empty.
-    Refused,
     /// The calls that the provider takes at once.
     Ceiling(usize),
     /// A hold, outage or closure.
@@ -67,8 +55,6 @@ impl News {
     pub(super) fn topic(&self) -> String {
         match self {
             Self::Level { unit, .. } => format!("level:{unit}"),
-            Self::Rate(_) => "rate".into(),
-            Self::Refused => "refused".into(),
             Self::Ceiling(_) => "ceiling".into(),
             Self::Barrier { block, .. } => format!("barrier:{}", block.as_str()),
             Self::Lifted(block) => format!("lifted:{}", block.as_str()),
@@ -80,7 +66,6 @@ impl News {
         let is_near = |time: Option<Seconds>| time.is_none_or(|time| time.abs() <= LONGEST_RESET);
         match *self {
             Self::Level { reset, period, .. } => is_near(reset) && is_near(period),
-            Self::Rate(rate) => RATES.contains(&rate),
             Self::Ceiling(calls) => calls > 0,
             Self::Barrier {
                 seen,
@@ -88,7 +73,7 @@ impl News {
                 next_probe,
                 ..
             } => is_near(Some(seen)) && is_near(lasts) && next_probe <= LONGEST_SILENCE + 1.0,
-            Self::Refused | Self::Lifted(_) => true,
+            Self::Lifted(_) => true,
         }
     }
 
@@ -101,8 +86,7 @@ impl News {
             // It must outlive the news of the barrier that it ends.
             Self::Lifted(_) => LASTING + 2.0 * PASSING,
             Self::Ceiling(_) => LASTING,
-            Self::Refused => FLEETING,
-            Self::Level { .. } | Self::Rate(_) => PASSING,
+            Self::Level { .. } => PASSING,
         }
     }
 }

@@ -187,33 +187,6 @@ async fn bulk_work_elsewhere_leaves_a_reserve_of_a_stated_limit() {
     assert!(calls_saying(&mock, "bulk") > 40);
 }
 
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_latecomer_gets_its_part_of_a_quota_without_headers() {
-    let redis = Redis::start();
-    let limit = Limit::per_minute(3_600).starting_with(secs(0.5));
-    let quota = Quota::unlimited().limit(tower_headroom_test::Unit::Requests, limit);
-    let provider = Provider::builder(Dialect::Silent)
-        .quota(quota)
-        .latency(secs(0.02), 0.0)
-        .build();
-    let process = || Process::with(HeadroomLayer::new(), store(&redis), &provider);
-    let (first, late) = (process(), process());
-    let _first = first.keep_busy(50, "first");
-    until_stored(&redis, "refused").await;
-    pass(1.0).await;
-
-    let _late = late.keep_busy(50, "late");
-    let is_near_half = |process: &Process| {
-        let rate = process.lane().and_then(|lane| lane.refused_rate);
-        rate.is_some_and(|rate| (26.0..34.0).contains(&rate))
-    };
-    until("each runs at half", async || {
-        is_near_half(&first) && is_near_half(&late)
-    })
-    .await;
-}
-
 /// Bulk work has many seconds of queue, and a person is served at once all the same.
 async fn assert_reserve_is_kept(process: &Process) {
     pass(2.5).await;

@@ -78,7 +78,7 @@ impl Scheduler {
     fn settle(&mut self, call: &Admitted, usage: Usage) {
         self.allowances.correct(self.now, &call.charged, 1, usage);
         if let Some(entry) = self.lanes.get_mut(&call.lane) {
-            entry.lane.settle(self.now, &call.ticket, usage);
+            entry.lane.settle(&call.ticket, usage);
         }
     }
 
