@@ -19,6 +19,8 @@ mod rate;
 mod shape;
 mod sharing;
 mod slowdown;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

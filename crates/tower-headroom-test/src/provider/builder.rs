@@ -33,6 +33,10 @@ pub struct ProviderBuilder {
     pub(super) tariff: Tariff,
     pub(super) network: RangeInclusive<Duration>,
     pub(super) dated_on_departure: bool,
+    pub(super) late_headers: bool,
+    pub(super) clock_ahead: Duration,
+    pub(super) stale: f64,
+    pub(super) bare_status: Option<u16>,
     pub(super) shedding: f64,
     pub(super) timeline_step: Duration,
 }
@@ -54,7 +58,11 @@ impl ProviderBuilder {
                 latency_spread: 0.25,
             },
             network: Duration::from_millis(10)..=Duration::from_millis(30),
-            dated_on_departure: false,
+            dated_on_departure: dialect == Dialect::XRateLimit,
+            late_headers: false,
+            clock_ahead: Duration::ZERO,
+            stale: 0.0,
+            bare_status: None,
             shedding: 0.0,
             timeline_step: Duration::from_secs(1),
         }
@@ -157,9 +165,43 @@ impl ProviderBuilder {
     }
 
     /// Sets `Date` when the response leaves, as a proxy in front of the meters would. By default it
-    /// is the time of admission, like the quota headers.
+    /// is the time of admission, like the quota headers, except in [`Dialect::XRateLimit`].
     pub fn dated_on_departure(mut self) -> Self {
         self.dated_on_departure = true;
+        self
+    }
+
+    /// Writes the quota headers and `Date` as the response leaves, so that they include later calls.
+    pub fn late_headers(mut self) -> Self {
+        self.late_headers = true;
+        self.dated_on_departure()
+    }
+
+    /// Writes reset times by a clock that is this far ahead of `Date`.
+    pub fn clock_ahead(mut self, ahead: Duration) -> Self {
+        self.clock_ahead = ahead;
+        self
+    }
+
+    /// Gives this share of answers an `Age` and remainders of 0, as a cache in front would.
+    ///
+    /// # Panics
+    ///
+    /// If `share` is not between 0 and 1.
+    #[track_caller]
+    pub fn stale_headers(mut self, share: f64) -> Self {
+        assert!(
+            (0.0..=1.0).contains(&share),
+            "the share of stale answers is between 0 and 1"
+        );
+        self.stale = share;
+        self
+    }
+
+    /// Refuses a call that is over a limit with this status and no explanation, as a proxy does.
+    /// nginx uses 503.
+    pub fn refusing_with(mut self, status: http::StatusCode) -> Self {
+        self.bare_status = Some(status.as_u16());
         self
     }
 

@@ -1,9 +1,9 @@
 //! How each kind of provider words its quota headers and refusals.
 
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::header::DATE;
+use http::header::{AGE, DATE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -25,6 +25,11 @@ pub enum Dialect {
     Anthropic,
     /// Only `x-ratelimit-remaining-*` headers, and waits in whole seconds.
     Azure,
+    /// `X-RateLimit-{Limit,Remaining,Reset}` with a Unix time, as most other APIs send, and waits in
+    /// whole seconds.
+    XRateLimit,
+    /// The IETF draft's `RateLimit` and `RateLimit-Policy`, and waits in whole seconds.
+    Ietf,
     /// No quota headers and no stated waits.
     Silent,
 }
@@ -34,6 +39,9 @@ type Names = LazyLock<[[HeaderName; 3]; Unit::ALL.len()]>;
 static OPENAI: Names = LazyLock::new(|| names(|unit, field| format!("x-ratelimit-{field}-{unit}")));
 static ANTHROPIC: Names =
     LazyLock::new(|| names(|unit, field| format!("anthropic-ratelimit-{unit}-{field}")));
+static X_RATE_LIMIT: Names = LazyLock::new(|| {
+    names(|unit, field| format!("x-ratelimit-{field}-{unit}").replace("-requests", ""))
+});
 
 fn names(pattern: fn(&str, &str) -> String) -> [[HeaderName; 3]; Unit::ALL.len()] {
     let name = |unit, field| pattern(unit, field).parse().expect("letters and hyphens");
@@ -55,34 +63,58 @@ impl Dialect {
         self == Self::Anthropic
     }
 
+    /// The headers for each unit's tightest limit. `now` is the time by the limiter's clock.
     pub(super) fn quota_headers(self, meters: &[Meter], now: SystemTime) -> HeaderMap {
         let mut headers = HeaderMap::with_capacity(3 * meters.len() + 4);
-        for meter in meters {
-            let names = if self == Self::Anthropic {
-                &ANTHROPIC
-            } else {
-                &OPENAI
-            };
-            let [limit, remaining, reset] = &names[meter.unit as usize];
-            let mut left = meter.reported_remainder();
-            let full = match self {
-                Self::Silent => break,
-                Self::Azure => None,
-                Self::OpenAi => Some(go_duration(meter.reset())),
-                Self::Anthropic => {
-                    if meter.unit != Unit::Requests {
-                        left = left.saturating_add(500) / 1000 * 1000;
-                    }
-                    Some(next_whole_second(now + meter.reset()))
-                }
-            };
-            headers.insert(remaining, left.into());
-            if let Some(full) = full {
-                headers.insert(limit, (meter.per_minute() as u64).into());
-                headers.insert(reset, ascii(full));
+        for of_unit in meters.chunk_by(|a, b| a.unit == b.unit) {
+            let shown = of_unit.iter().filter(|meter| !meter.limit.is_hidden);
+            if let Some(meter) = shown.min_by_key(|meter| meter.reported_remainder()) {
+                self.describe(meter, meter.reported_remainder(), now, &mut headers);
             }
         }
         headers
+    }
+
+    /// The headers of an answer that was cached while every limit was spent.
+    pub(super) fn stale_headers(self, meters: &[Meter], now: SystemTime) -> HeaderMap {
+        let mut headers = HeaderMap::from_iter([(AGE, 90.into())]);
+        for meter in meters.iter().filter(|meter| !meter.limit.is_hidden) {
+            self.describe(meter, 0, now, &mut headers);
+        }
+        headers
+    }
+
+    fn describe(self, meter: &Meter, mut left: u64, now: SystemTime, headers: &mut HeaderMap) {
+        let (unit, published, until) = (meter.unit, meter.published() as u64, meter.reset());
+        let (names, full) = match self {
+            Self::Silent => return,
+            Self::Azure => (&OPENAI, None),
+            Self::OpenAi => (&OPENAI, Some(go_duration(until))),
+            Self::Anthropic => {
+                if unit != Unit::Requests {
+                    left = left.saturating_add(500) / 1000 * 1000;
+                }
+                (&ANTHROPIC, Some(next_whole_second(now + until)))
+            }
+            Self::XRateLimit => {
+                let epoch = (now + until).duration_since(UNIX_EPOCH).unwrap_or_default();
+                (&X_RATE_LIMIT, Some(whole_seconds(epoch).to_string()))
+            }
+            Self::Ietf => {
+                let (name, window) = (slug(unit), whole_seconds(meter.limit.period));
+                let policy = format!(r#""{name}";q={published};qu="{name}";w={window}"#);
+                let state = format!(r#""{name}";r={left};t={}"#, whole_seconds(until));
+                headers.append("ratelimit-policy", ascii(policy));
+                headers.append("ratelimit", ascii(state));
+                return;
+            }
+        };
+        let [limit, remaining, reset] = &names[unit as usize];
+        headers.insert(remaining, left.into());
+        if let Some(full) = full {
+            headers.insert(limit, published.into());
+            headers.insert(reset, ascii(full));
+        }
     }
 
     pub(super) fn refusal(self, refusal: &Refusal) -> Reply {
@@ -119,7 +151,7 @@ impl Dialect {
             remaining,
             requested,
         } = *shortfall;
-        let (millis, seconds) = (whole_millis(wait), whole_millis(wait).div_ceil(1000));
+        let (millis, seconds) = (whole_millis(wait), whole_seconds(wait));
         let message = match self {
             Self::OpenAi => format!(
                 "Rate limit reached for this model on {}: Limit {limit}, Used {}, Requested {requested}. Please try again in {}.",
@@ -139,6 +171,7 @@ impl Dialect {
                     "token"
                 }
             ),
+            Self::XRateLimit | Self::Ietf => "Too many requests.".into(),
             Self::Silent => return self.throttled(slug(unit), "Too many requests."),
         };
         let reply = self
@@ -157,7 +190,7 @@ impl Dialect {
             Self::Azure => {
                 Reply::new(429).json(&json!({"error": {"code": "429", "message": message}}))
             }
-            Self::Silent => Reply::new(429).json(&json!({"message": message})),
+            Self::XRateLimit | Self::Ietf | Self::Silent => Reply::new(429).json(&json!({"message": message})),
         }
     }
 
@@ -207,6 +240,10 @@ fn limit_name(unit: Unit) -> &'static str {
 /// Rounds up, but not for less than a microsecond, which is only floating-point error.
 fn whole_millis(time: Duration) -> u64 {
     time.as_micros().div_ceil(1000) as u64
+}
+
+fn whole_seconds(time: Duration) -> u64 {
+    whole_millis(time).div_ceil(1000)
 }
 
 /// As Go prints a duration: `120ms`, `9.816s`, `7m12s`.

@@ -50,8 +50,8 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(quota: Quota) -> Self {
-        let meter = |unit| Some(Meter::new(unit, quota.limits[unit as usize]?));
-        let meters = Unit::ALL.into_iter().filter_map(meter).collect();
+        let limits = quota.limits.iter();
+        let meters = limits.map(|&(unit, limit)| Meter::new(unit, limit)).collect();
         let mut due = BTreeMap::<_, Vec<_>>::new();
         for (at, event) in &quota.changes {
             due.entry(*at).or_default().push(event.clone());
@@ -87,7 +87,7 @@ impl Ledger {
         self.now = now;
     }
 
-    /// `allows_debt` lets in a call that costs more than a whole minute's allowance.
+    /// `allows_debt` lets in a call that costs more than a whole period's allowance.
     pub(super) fn admit(&mut self, quote: &Quote, allows_debt: bool) -> Result<InFlight, Refusal> {
         if self
             .quota
@@ -113,7 +113,7 @@ impl Ledger {
             return Err(Refusal::Concurrency);
         }
         let too_large =
-            |meter: &&Meter| quote.opening_cost(meter.unit) > meter.per_minute().max(1.0);
+            |meter: &&Meter| quote.opening_cost(meter.unit) > meter.published().max(1.0);
         if let Some(meter) = self.meters.iter().find(too_large).filter(|_| !allows_debt) {
             return Err(Refusal::TooLarge(shortfall(meter, quote)));
         }
@@ -148,15 +148,17 @@ impl Ledger {
         })
     }
 
-    /// Charges for a refused call where that is the rule, and states the wait anew.
+    /// Bans or charges for a refused call where that is the rule, and states the wait anew.
     fn penalise(&mut self, quote: &Quote) -> Option<Refusal> {
-        if !self.quota.refusals_count {
-            return None;
+        for meter in &mut self.meters {
+            let is_spent = meter.wait(quote.opening_cost(meter.unit).max(1.0)).is_some();
+            if self.quota.refusals_count && meter.unit == Unit::Requests {
+                meter.charge_refusal();
+            }
+            if is_spent {
+                meter.ban();
+            }
         }
-        self.meters
-            .iter_mut()
-            .find(|meter| meter.unit == Unit::Requests)?
-            .charge_refusal();
         self.rate_refusal(quote)
     }
 }
@@ -164,7 +166,7 @@ impl Ledger {
 fn shortfall(meter: &Meter, quote: &Quote) -> Shortfall {
     Shortfall {
         unit: meter.unit,
-        limit: meter.per_minute() as u64,
+        limit: meter.published() as u64,
         remaining: meter.reported_remainder(),
         requested: quote.opening_cost(meter.unit) as u64,
     }

@@ -1,86 +1,136 @@
 //! The running level of one limit.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::quota::{Limit, MINUTE, Refill, Unit};
+use super::limit::{Limit, Shape};
+use super::quota::Unit;
 
 /// Rounding must not refuse a call that waited exactly as long as it was told.
 const TOLERANCE: f64 = 1e-6;
 
-/// The most debt, in seconds of allowance, that refused calls run up. Without a bound, one herd
-/// of retries would shut the key for good.
-const MAX_PENALTY_SECONDS: f64 = 2.0;
+/// The most debt, in seconds of allowance, that refused calls run up in a bucket. Without a bound,
+/// one herd of retries would shut the key for good.
+const MAX_PENALTY: Duration = Duration::from_secs(2);
+
+/// Keeps absurd debts within what a date can express.
+const LONGEST_SECONDS: f64 = 1e9;
 
 #[derive(Debug)]
 pub(super) struct Meter {
     pub(super) unit: Unit,
+    pub(super) limit: Limit,
     /// Everything offered to the client so far, whether or not it was used.
     pub(super) granted: f64,
-    limit: Limit,
     scale: f64,
     neighbour: f64,
-    level: f64,
+    /// What a bucket lacks, what a sliding log holds, or what the present window has counted.
+    used: f64,
+    /// What the window before counted.
+    previous: f64,
+    window_end: Duration,
+    /// When each charge in a sliding log expires.
+    log: VecDeque<(Duration, f64)>,
+    banned_until: Duration,
     now: Duration,
 }
 
 impl Meter {
     pub(super) fn new(unit: Unit, limit: Limit) -> Self {
-        let (Refill::Continuous { depth: span } | Refill::Window { length: span }) = limit.refill;
-        let level = limit.per_minute * span.min(limit.opening).div_duration_f64(MINUTE);
-        Self {
+        let mut meter = Self {
             unit,
-            granted: level,
             limit,
+            granted: 0.0,
             scale: 1.0,
             neighbour: 0.0,
-            level,
+            used: 0.0,
+            previous: 0.0,
+            window_end: match limit.shape {
+                Shape::FromFirstCall => Duration::ZERO,
+                _ => limit.span,
+            },
+            log: VecDeque::new(),
+            banned_until: Duration::ZERO,
             now: Duration::ZERO,
+        };
+        meter.granted = meter.worth(limit.span.min(limit.opening));
+        if limit.opening < limit.span {
+            meter.charge(meter.capacity() - meter.granted);
         }
+        meter
     }
 
-    pub(super) fn per_minute(&self) -> f64 {
-        self.limit.per_minute * self.scale
+    /// The allowance for one period, as the provider publishes it.
+    pub(super) fn published(&self) -> f64 {
+        self.limit.units * self.scale
     }
 
     fn worth(&self, time: Duration) -> f64 {
-        self.per_minute() * time.as_secs_f64() / MINUTE.as_secs_f64()
-    }
-
-    fn per_second(&self) -> f64 {
-        self.worth(Duration::from_secs(1))
+        self.published() * time.as_secs_f64() / self.limit.period.as_secs_f64()
     }
 
     fn capacity(&self) -> f64 {
-        let (Refill::Continuous { depth: span } | Refill::Window { length: span }) =
-            self.limit.refill;
-        self.worth(span)
+        self.worth(self.limit.span)
+    }
+
+    fn until_window_ends(&self) -> Duration {
+        self.window_end.saturating_sub(self.now)
+    }
+
+    fn level(&self) -> f64 {
+        let fading = match self.limit.shape {
+            Shape::Weighted => self.previous * self.until_window_ends().div_duration_f64(self.limit.span),
+            _ => 0.0,
+        };
+        match self.now < self.banned_until {
+            true => 0.0,
+            // Real limiters round the fading count down.
+            false => self.capacity() - self.used - fading.floor(),
+        }
     }
 
     pub(super) fn advance(&mut self, now: Duration) {
-        let elapsed = now.saturating_sub(self.now);
-        let taken = self.worth(elapsed) * self.neighbour;
-        match self.limit.refill {
-            Refill::Continuous { .. } => {
-                let refill = self.worth(elapsed) - taken;
-                self.granted += refill;
-                self.level = (self.level + refill).min(self.capacity());
+        let (last, span) = (self.now, self.limit.span);
+        let now = now.max(last);
+        let index = |time: Duration| time.as_nanos() / span.as_nanos();
+        let opened = (index(now) - index(last)) as f64;
+        let mut taken = self.worth(now - last) * self.neighbour;
+        self.granted += match self.limit.shape {
+            Shape::Bucket => self.worth(now - last),
+            Shape::Weighted => self.worth(now.max(span) - last.max(span)),
+            _ => opened * self.capacity(),
+        } - taken;
+        self.now = now;
+
+        match self.limit.shape {
+            Shape::Bucket => taken -= self.worth(now - last),
+            Shape::Aligned | Shape::Weighted if opened > 0.0 => {
+                let into = into_window(now, span);
+                self.previous = if opened == 1.0 { self.used } else { 0.0 };
+                (self.used, self.window_end) = (0.0, now - into + span);
+                taken = self.worth(into) * self.neighbour;
             }
-            Refill::Window { length } => {
-                let index = |time: Duration| time.as_nanos() / length.as_nanos();
-                let opened = index(now).saturating_sub(index(self.now));
-                self.granted += opened as f64 * self.capacity() - taken;
-                self.level = match opened {
-                    0 => self.level - taken,
-                    _ => self.capacity() - self.worth(into_window(now, length)) * self.neighbour,
-                };
+            Shape::FromFirstCall if now >= self.window_end => {
+                (self.used, taken) = (0.0, taken.min(self.capacity() * self.neighbour));
             }
+            Shape::Sliding => {
+                while let Some((_, cost)) = self.log.pop_front_if(|(expiry, _)| *expiry <= now) {
+                    self.used -= cost;
+                }
+            }
+            _ => {}
         }
-        self.now = self.now.max(now);
+        if taken != 0.0 {
+            self.charge(taken);
+        }
     }
 
     pub(super) fn set_scale(&mut self, scale: f64) {
+        let level = self.capacity() - self.used;
         self.scale = scale;
-        self.level = self.level.min(self.capacity());
+        if self.limit.shape != Shape::Sliding {
+            self.used = (self.capacity() - level).max(0.0);
+        }
     }
 
     pub(super) fn set_neighbour(&mut self, share: f64) {
@@ -89,44 +139,78 @@ impl Meter {
 
     /// A negative cost is a refund.
     pub(super) fn charge(&mut self, cost: f64) {
-        self.level = (self.level - cost).min(self.capacity());
+        let (cost, expiry) = (cost.max(-self.used.max(0.0)), self.now.saturating_add(self.limit.span));
+        match self.limit.shape {
+            Shape::FromFirstCall if self.now >= self.window_end => self.window_end = expiry,
+            Shape::Sliding => self.log.push_back((expiry, cost)),
+            _ => {}
+        }
+        self.used += cost;
     }
 
     pub(super) fn charge_refusal(&mut self) {
-        let floor = -MAX_PENALTY_SECONDS * self.per_second();
-        self.level = (self.level - 1.0).max(floor.min(self.level));
+        self.charge(match self.limit.shape {
+            Shape::Bucket => (self.level() + self.worth(MAX_PENALTY)).clamp(0.0, 1.0),
+            _ => 1.0,
+        });
+    }
+
+    /// Starts the limit's ban, if it has one and none is running.
+    pub(super) fn ban(&mut self) {
+        if self.now >= self.banned_until {
+            self.banned_until = self.now.saturating_add(self.limit.ban);
+        }
     }
 
     /// How long until `cost` fits, leaving the neighbour out as a provider must; `None` if it fits
     /// now. A cost above the capacity fits a full meter, and leaves a debt.
     pub(super) fn wait(&self, cost: f64) -> Option<Duration> {
-        let missing = cost.min(self.capacity()) - self.level;
-        (missing > TOLERANCE).then(|| self.time_to_gain(missing))
+        let missing = cost.min(self.capacity()) - self.level();
+        (missing > TOLERANCE).then(|| self.ban_left().unwrap_or_else(|| self.time_to_gain(missing)))
     }
 
-    /// How long until the meter is full.
+    /// The reset that headers give: when a bucket is full, a window ends or a log's oldest call
+    /// expires.
     pub(super) fn reset(&self) -> Duration {
-        self.time_to_gain(self.capacity() - self.level)
+        self.ban_left().unwrap_or_else(|| match self.limit.shape {
+            Shape::Bucket => self.time_to_gain(self.used),
+            Shape::Sliding => self.time_to_gain(0.0),
+            _ => self.until_window_ends(),
+        })
+    }
+
+    fn ban_left(&self) -> Option<Duration> {
+        (self.now < self.banned_until).then(|| self.banned_until - self.now)
     }
 
     fn time_to_gain(&self, units: f64) -> Duration {
-        /// Keeps absurd debts within what a date can express.
-        const LONGEST_SECONDS: f64 = 1e9;
-        match self.limit.refill {
-            Refill::Continuous { .. } => {
-                Duration::from_secs_f64((units / self.per_second()).clamp(0.0, LONGEST_SECONDS))
+        let (span, rest) = (self.limit.span.as_secs_f64(), self.until_window_ends().as_secs_f64());
+        let seconds = match self.limit.shape {
+            Shape::Bucket => units / self.capacity() * span,
+            Shape::Aligned | Shape::FromFirstCall => return self.until_window_ends(),
+            Shape::Sliding => {
+                let mut missing = units;
+                let last = self.log.iter().find(|(_, cost)| {
+                    missing -= cost;
+                    missing <= TOLERANCE
+                });
+                return last.map_or(Duration::ZERO, |(expiry, _)| *expiry - self.now);
             }
-            Refill::Window { length } => length - into_window(self.now, length),
-        }
+            Shape::Weighted => match self.previous * rest / span {
+                fading if units <= fading => units / self.previous * span,
+                fading => rest + (units - fading) / self.used.max(units) * span,
+            },
+        };
+        Duration::from_secs_f64(seconds.clamp(0.0, LONGEST_SECONDS))
     }
 
-    /// The remainder as headers give it: a bucket of any depth is reported as a minute deep.
+    /// The remainder as headers give it: a bucket of any depth is reported as a period deep.
     pub(super) fn reported_remainder(&self) -> u64 {
-        let hidden = match self.limit.refill {
-            Refill::Continuous { .. } => self.per_minute() - self.capacity(),
-            Refill::Window { .. } => 0.0,
+        let hidden = match self.limit.shape {
+            Shape::Bucket => self.published() - self.capacity(),
+            _ => 0.0,
         };
-        (self.level.max(0.0) + hidden + TOLERANCE) as u64
+        (self.level().max(0.0) + hidden + TOLERANCE) as u64
     }
 }
 

@@ -6,6 +6,7 @@ mod builder;
 mod dialect;
 mod embeddings;
 mod ledger;
+mod limit;
 mod meter;
 mod prompt;
 mod quota;
@@ -21,6 +22,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
+use http::header::AGE;
 use http::{Request, Response};
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -31,10 +33,11 @@ use tower_service::Service;
 use self::api::Account;
 pub use self::builder::ProviderBuilder;
 pub use self::dialect::Dialect;
-use self::ledger::Ledger;
+use self::ledger::{Ledger, Refusal};
+pub use self::limit::Limit;
 use self::meter::into_window;
 use self::prompt::Prompt;
-pub use self::quota::{Limit, Quota, Unit};
+pub use self::quota::{Quota, Unit};
 pub use self::quote::{Charging, Quote};
 pub use self::stats::{Stats, Step};
 use crate::Body;
@@ -81,9 +84,12 @@ struct Shared {
     state: Mutex<State>,
 }
 
+/// By account, model and counter.
+type Ledgers = HashMap<(Account, String, usize), Ledger>;
+
 struct State {
     network: Xoshiro256PlusPlus,
-    ledgers: HashMap<(Account, String), Ledger>,
+    ledgers: Ledgers,
     stats: Stats,
 }
 
@@ -159,8 +165,14 @@ impl Shared {
                 .body("Resource exhausted.")
                 .into_response(None);
         }
-        let (mut response, delay) = self.meter(&prompt);
+        let (mut response, delay, counter) = self.meter(&prompt);
         pause(delay).await;
+        if self.settings.late_headers && !response.headers().contains_key(AGE) {
+            let (mut state, now) = (self.state.lock(), self.started.elapsed());
+            let ledger = self.ledger(&mut state.ledgers, &prompt, counter, now);
+            let headers = dialect.quota_headers(ledger.meters(), self.limiter_date(now));
+            response.headers_mut().extend(headers);
+        }
         response.body_mut().release_unless_streamed();
         response
     }
@@ -172,46 +184,56 @@ impl Shared {
         sheds
     }
 
-    /// Accepts or refuses a call, and says how long its response takes.
-    fn meter(&self, prompt: &Prompt) -> (Response<Body>, Duration) {
-        let ProviderBuilder {
-            dialect, network, ..
-        } = &self.settings;
-        let quote = self.settings.tariff.quote(prompt);
+    fn limiter_date(&self, now: Duration) -> SystemTime {
+        self.start_date + now + self.settings.clock_ahead
+    }
 
-        let mut state = self.state.lock();
-        let State { ledgers, stats, .. } = &mut *state;
-        let now = self.started.elapsed();
+    fn ledger<'a>(&self, ledgers: &'a mut Ledgers, prompt: &Prompt, counter: usize, now: Duration) -> &'a mut Ledger {
         let ledger = ledgers
-            .entry((prompt.account, prompt.model.clone()))
+            .entry((prompt.account, prompt.model.clone(), counter))
             .or_insert_with(|| Ledger::new(self.settings.quota_of(prompt).clone()));
         ledger.advance(now);
+        ledger
+    }
+
+    /// Accepts or refuses a call. Also says how long its response takes, and which counter it met.
+    fn meter(&self, prompt: &Prompt) -> (Response<Body>, Duration, usize) {
+        let (settings, dialect) = (&self.settings, self.settings.dialect);
+        let quote = settings.tariff.quote(prompt);
+
+        let mut state = self.state.lock();
+        let State { ledgers, stats, network } = &mut *state;
+        let now = self.started.elapsed();
+        let counter = match settings.quota_of(prompt).extra_counters {
+            0 => 0,
+            extra => network.random_range(0..=extra),
+        };
+        let ledger = self.ledger(ledgers, prompt, counter, now);
         let admission = ledger.admit(&quote, dialect.allows_debt());
-        let mut headers = dialect.quota_headers(ledger.meters(), self.start_date + now);
-        let step = now - into_window(now, self.settings.timeline_step);
+        let is_stale = admission.is_ok() && settings.stale > 0.0 && network.random_bool(settings.stale);
+        let mut headers = match is_stale {
+            true => dialect.stale_headers(ledger.meters(), self.limiter_date(now)),
+            false => dialect.quota_headers(ledger.meters(), self.limiter_date(now)),
+        };
+        let step = now - into_window(now, settings.timeline_step);
         match admission {
             Ok(_) => stats.accept(step, &quote),
             Err(_) => stats.refuse(step),
         }
         drop(state);
 
-        let (reply, delay) = match &admission {
-            Ok(_) => answer::answer(prompt, &quote),
-            Err(refusal) => (
-                dialect.refusal(refusal),
-                (*network.start() + *network.end()) / 2,
-            ),
+        let way_back = (*settings.network.start() + *settings.network.end()) / 2;
+        let (reply, delay) = match (&admission, settings.bare_status) {
+            (Ok(_), _) => answer::answer(prompt, &quote),
+            (Err(Refusal::Rate { .. } | Refusal::Concurrency), Some(status)) => (Reply::new(status), way_back),
+            (Err(refusal), _) => (dialect.refusal(refusal), way_back),
         };
-        let dated = if self.settings.dated_on_departure {
-            now + delay
-        } else {
-            now
-        };
+        let dated = if settings.dated_on_departure { now + delay } else { now };
         dialect::set_date(&mut headers, self.start_date + dated);
         let mut response = reply.into_response(admission.ok());
         headers.extend(std::mem::take(response.headers_mut()));
         *response.headers_mut() = headers;
-        (response, delay)
+        (response, delay, counter)
     }
 }
 

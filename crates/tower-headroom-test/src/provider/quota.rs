@@ -4,8 +4,7 @@ use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
 use super::ledger::{Event, Ledger};
-
-pub(super) const MINUTE: Duration = Duration::from_secs(60);
+use super::limit::{Limit, MINUTE};
 
 /// Something that a provider counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,65 +29,6 @@ impl Unit {
     ];
 }
 
-/// An allowance per minute, and how it is enforced.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Limit {
-    pub(super) per_minute: f64,
-    pub(super) refill: Refill,
-    pub(super) opening: Duration,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Refill {
-    Continuous { depth: Duration },
-    Window { length: Duration },
-}
-
-impl Limit {
-    /// A bucket that holds a minute's allowance, starts full and refills continuously.
-    ///
-    /// # Panics
-    ///
-    /// If `units` is zero. For no allowance, see [`Quota::out_of_credit`].
-    #[track_caller]
-    pub fn per_minute(units: u64) -> Self {
-        assert!(units > 0, "a limit must allow at least one unit a minute");
-        let refill = Refill::Continuous { depth: MINUTE };
-        Self {
-            per_minute: units as f64,
-            refill,
-            opening: Duration::MAX,
-        }
-    }
-
-    /// Starts with only as much as refills in this time.
-    pub fn starting_with(mut self, worth: Duration) -> Self {
-        self.opening = worth;
-        self
-    }
-
-    /// Holds only one second's allowance, while the headers go on reporting a minute's.
-    pub fn by_the_second(mut self) -> Self {
-        self.refill = Refill::Continuous {
-            depth: Duration::from_secs(1),
-        };
-        self
-    }
-
-    /// Grants each window's share at its start; what is left at its end is lost.
-    ///
-    /// # Panics
-    ///
-    /// If `length` is zero.
-    #[track_caller]
-    pub fn in_windows_of(mut self, length: Duration) -> Self {
-        assert!(!length.is_zero(), "a window must have a length");
-        self.refill = Refill::Window { length };
-        self
-    }
-}
-
 type Span = (Bound<Duration>, Bound<Duration>);
 
 /// The limits on one model. Times count from when the provider was built.
@@ -108,9 +48,10 @@ type Span = (Bound<Duration>, Bound<Duration>);
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Quota {
-    pub(super) limits: [Option<Limit>; Unit::ALL.len()],
+    pub(super) limits: Vec<(Unit, Limit)>,
     pub(super) concurrency: Option<usize>,
     pub(super) refusals_count: bool,
+    pub(super) extra_counters: usize,
     pub(super) changes: Vec<(Duration, Event)>,
     pub(super) outages: Vec<Span>,
     pub(super) unpaid: Vec<Span>,
@@ -130,7 +71,21 @@ impl Quota {
 
     /// Sets the limit on one unit.
     pub fn limit(mut self, unit: Unit, limit: Limit) -> Self {
-        self.limits[unit as usize] = Some(limit);
+        self.limits.retain(|(other, _)| *other != unit);
+        self.and_limit(unit, limit)
+    }
+
+    /// Adds a limit to any that the unit has. The headers show the one with the least left.
+    pub fn and_limit(mut self, unit: Unit, limit: Limit) -> Self {
+        self.limits.push((unit, limit));
+        self.limits.sort_by_key(|(unit, _)| *unit as usize);
+        self
+    }
+
+    /// Sends each call to one of this many servers at random, each of which counts apart and has the
+    /// whole of every limit.
+    pub fn counters(mut self, count: usize) -> Self {
+        self.extra_counters = count.saturating_sub(1);
         self
     }
 
@@ -140,7 +95,8 @@ impl Quota {
         self
     }
 
-    /// A call refused for its rate still uses up a request, to a debt of two seconds' allowance.
+    /// A call refused for its rate still uses up a request. A bucket's debt stops at two seconds'
+    /// allowance.
     pub fn refusals_count(mut self) -> Self {
         self.refusals_count = true;
         self
@@ -198,13 +154,15 @@ impl Quota {
         ledger
             .meters()
             .iter()
-            .find(|meter| meter.unit == unit)
-            .map(|meter| meter.granted)
+            .filter(|meter| meter.unit == unit)
+            .map(|meter| meter.granted * (1 + self.extra_counters) as f64)
+            .reduce(f64::min)
     }
 
     /// The first limit per minute on a unit, as a provider would publish it.
     pub fn stated_limit(&self, unit: Unit) -> Option<u64> {
-        self.limits[unit as usize].map(|limit| limit.per_minute as u64)
+        let (_, limit) = self.limits.iter().find(|(other, _)| *other == unit)?;
+        Some((limit.units * MINUTE.div_duration_f64(limit.period)) as u64)
     }
 
     /// The cap on calls in flight.

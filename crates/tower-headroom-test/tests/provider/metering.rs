@@ -184,3 +184,55 @@ async fn a_shed_call_shows_nothing_and_spends_nothing() {
     assert!((75..125).contains(&stats.shed), "{stats:?}");
     assert_eq!((stats.accepted + stats.shed, stats.refused), (400, 0));
 }
+
+/// Spends 4 of a limit of 10 at second 3 and the rest at second 7, and drains it at each of `moments`.
+async fn refills(limit: Limit, moments: [u32; 3]) -> Vec<u32> {
+    let start = tokio::time::Instant::now();
+    let provider = exact(Dialect::XRateLimit, requests(limit)).build();
+    sleep(3 * SECOND).await;
+    for _ in 0..4 {
+        send(&provider).await;
+    }
+    sleep(4 * SECOND).await;
+    assert_eq!(drain(&provider).await, 6);
+    let mut accepted = Vec::new();
+    for moment in moments {
+        tokio::time::sleep_until(start + moment * SECOND).await;
+        accepted.push(drain(&provider).await);
+    }
+    accepted
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_shape_of_window_gives_calls_back_in_its_own_way() {
+    let (limit, moments) = (Limit::new(10, 10 * SECOND), [12, 14, 18]);
+    let aligned = limit.in_windows_of(10 * SECOND);
+    assert_eq!(refills(aligned, moments).await, [10, 0, 0]);
+    assert_eq!(refills(limit.from_first_call(), moments).await, [0, 10, 0]);
+    assert_eq!(refills(limit.sliding(), moments).await, [0, 4, 6]);
+    assert_eq!(refills(limit.weighted(), moments).await, [2, 2, 4]);
+    assert_eq!(refills(aligned.with_ban(10 * SECOND), moments).await, [0, 0, 10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hidden_limit_binds_beside_one_that_shows_and_counters_add_up() {
+    let hidden = Limit::new(5, SECOND).hidden();
+    let quota = Quota::requests_per_minute(100).and_limit(Unit::Requests, hidden);
+    let provider = exact(Dialect::Ietf, quota.clone()).build();
+    assert_eq!(drain(&provider).await, 5);
+    assert_eq!(send(&provider).await.headers()["ratelimit"], r#""requests";r=95;t=3"#);
+
+    let provider = exact(Dialect::Ietf, quota.counters(3)).build();
+    for _ in 0..100 {
+        send(&provider).await;
+    }
+    assert_eq!(provider.stats().accepted, 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn late_headers_include_later_calls() {
+    let provider = exact(Dialect::XRateLimit, Quota::requests_per_minute(6));
+    let provider = provider.latency(SECOND, 0.0).late_headers().build();
+    let (first, _) = tokio::join!(send(&provider), send(&provider));
+    assert_eq!(first.headers()["x-ratelimit-remaining"], "4");
+}

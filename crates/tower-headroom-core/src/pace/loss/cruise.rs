@@ -89,7 +89,8 @@ impl Cruise {
 
         if self.is_shallow() {
             // Nothing is stored, so the pace that it could just bear is the limit.
-            let borne = self.calls_per_second(refused_at) * 0.87;
+            let got_through = self.estimate.likely.calls / Estimate::overrun(stretch, log);
+            let borne = got_through.max(self.calls_per_second(refused_at) * 0.87);
             estimate.likely = estimate.likely * (borne / estimate.likely.calls).clamp(1.0, 1.5);
         }
         let amount = |load| log.prices.of(unit, load).max(f64::MIN_POSITIVE);

@@ -135,8 +135,11 @@ impl Meter {
             self.patience = (self.patience * 2.0).min(LONGEST_SILENCE);
         }
         // Late headers have had all the calls in flight taken off.
-        let unreported = log.spent(self.unit, sample.run, log.last()) * f64::from(self.history.kept.is_empty() && self.limit.is_some());
-        self.most_seen = self.most_seen.max(sample.remaining() + sample.cost.max(unreported));
+        let unreported = log.spent(self.unit, sample.run, log.last())
+            * f64::from(self.history.kept.is_empty() && self.limit.is_some());
+        self.most_seen = self
+            .most_seen
+            .max(sample.remaining() + sample.cost.max(unreported));
         self.resize();
         let dated = self.history.date(sample, self.capacity);
         let mut placed = self.model.place(&dated, self.capacity, log);
@@ -235,7 +238,7 @@ impl Meter {
                     .iter()
                     .map(|it| it.sample.remaining() + it.sample.cost);
                 self.most_seen = seen.fold(1.0, f64::max);
- self.resize();
+                self.resize();
             }
             let evidence = Evidence {
                 history: &self.history,
@@ -245,7 +248,7 @@ impl Meter {
             };
             self.model = evidence.best(Some(self.model).filter(|_| !is_open));
             self.fitted_at = sample.answered_at;
- self.resize();
+            self.resize();
         }
     }
 

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     ResetForm, Seconds, Unit,
     pace::{
+        JITTER,
         log::{Log, PAUSE},
         shape::{AnyShape, Bucket, Edge, Fixed, Forecast, Sliding, View, Weighted},
     },
@@ -71,7 +72,13 @@ pub(super) struct Evidence<'a> {
 impl Evidence<'_> {
     pub(super) fn best(&self, incumbent: Option<Model>) -> Model {
         let stated = self.stated_bucket();
-        let limit = self.history.latest.sample.reading.limit.filter(|_| stated.is_some());
+        let limit = self
+            .history
+            .latest
+            .sample
+            .reading
+            .limit
+            .filter(|_| stated.is_some());
         let capacity = limit.map_or(self.capacity, |limit| limit as f64);
         Self { capacity, ..*self }.contest(stated, incumbent)
     }
@@ -254,6 +261,8 @@ impl Evidence<'_> {
                         .map(|(reset, opened)| reset - opened),
                 )
             });
+        let from_opening: Vec<_> = from_opening.flatten().filter(|span| *span > 0.9).collect();
+        let mut from_opening = from_opening.into_iter();
         let from_call = placed
             .iter()
             .filter_map(|it| Some(reset(it)? - it.anchor.mark.at));
@@ -262,10 +271,8 @@ impl Evidence<'_> {
         let steps = resets().zip(resets().skip(1)).map(|(a, b)| (b - a).round());
         let longest = self.history.longest_reset;
         let guesses = [
-            from_opening
-                .flatten()
-                .filter(|span| *span > 0.9)
-                .reduce(f64::min),
+            from_opening.clone().reduce(f64::min),
+            from_opening.next_back(),
             from_call,
             longest,
             steps
@@ -276,7 +283,7 @@ impl Evidence<'_> {
         ];
         let mut lengths = Vec::new();
         for guess in guesses.into_iter().flatten() {
-            let length = (guess + 0.1)
+            let length = (guess + JITTER / 2.0)
                 .floor()
                 .min(longest.map_or(f64::MAX, f64::ceil))
                 .max(1.0);

@@ -1,0 +1,80 @@
+//! Pacing against limiters of every shape. The benchmarks run the same worlds, and more of them.
+
+#[path = "../../benches/limiters/awkward.rs"]
+mod awkward;
+#[path = "../../benches/proxies/proxy.rs"]
+#[expect(dead_code, reason = "only the benchmark starts HAProxy")]
+mod proxy;
+#[path = "../../benches/limiters/random.rs"]
+mod random;
+#[path = "../../benches/limiters/world.rs"]
+#[expect(dead_code, reason = "only the benchmark prints timelines")]
+mod world;
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rayon::prelude::*;
+use tower::{Layer, ServiceExt};
+use tower_headroom::HeadroomLayer;
+use tower_headroom_test::{Dialect, Mock, Quota, Reply, serve};
+
+use crate::{
+    proxy::{Limiter, Proxy},
+    random::quantile,
+    world::World,
+};
+
+#[test]
+fn awkward_limiters_are_used_nearly_in_full() {
+    awkward::all().into_par_iter().for_each(|(world, least)| {
+        let (outcome, about) = (world.run(1), world.about);
+        assert!(outcome.used >= least - 3.0, "{about}: {}% used", outcome.used);
+        assert!(outcome.refused <= 5.0, "{about}: {} refused", outcome.refused);
+        assert_eq!(outcome.lost, 0, "{about}");
+    });
+}
+
+#[test]
+fn random_limiters_are_used_nearly_in_full() {
+    let run = |seed| {
+        let draw = random::draw(seed, 1, 3.0);
+        let outcome = draw.world.run(seed);
+        assert!(outcome.used >= 60.0, "{:?}: {}% used", draw.classes, outcome.used);
+        outcome
+    };
+    let runs: Vec<_> = (0..20).into_par_iter().map(run).collect();
+    let used = |share| quantile(runs.iter().map(|run| run.used), share);
+    assert!(used(0.5) >= 97.0 && used(0.1) >= 85.0, "{} and {}", used(0.5), used(0.1));
+    assert!(quantile(runs.iter().map(|run| run.refused), 0.5) <= 5.0);
+    assert_eq!(runs.iter().map(|run| run.lost).sum::<usize>(), 0);
+}
+
+#[test]
+fn several_clients_on_a_tiny_quota_lose_no_request() {
+    for dialect in [Dialect::OpenAi, Dialect::Azure, Dialect::Silent] {
+        let world = World {
+            clients: 4,
+            ..World::new("", dialect, Quota::requests_per_minute(30))
+        };
+        let outcome = world.run(1);
+        assert_eq!(outcome.lost, 0, "{dialect:?}");
+        assert!(outcome.used >= 90.0, "{dialect:?}: {}% used", outcome.used);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_burst_gets_through_nginx_with_few_refusals() {
+    let answer = Reply::ok().after(Duration::from_millis(200));
+    let upstream = serve(Mock::new([]).then_always(answer)).await.unwrap();
+    let limiter = Limiter::nginx_rate(30, "burst=30 nodelay");
+    let proxy = Proxy::start(&limiter, upstream.address()).await.unwrap();
+    let client = HeadroomLayer::new().layer(proxy.client());
+
+    let responses = join_all((0..300).map(|n| client.clone().oneshot(proxy.request(n)))).await;
+    let served = responses.iter().flatten().filter(|it| it.status() == 200);
+    assert_eq!(served.count(), 300);
+    // The bound leaves room for a busy machine.
+    assert!((1..100).contains(&proxy.refused()), "{}", proxy.refused());
+}
