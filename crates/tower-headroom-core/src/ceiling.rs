@@ -129,9 +129,15 @@ mod tests {
     fn a_cut_fades_and_lasts_longer_each_time_that_it_is_confirmed() {
         let mut ceiling = Ceiling::new(NonZeroUsize::new(1_000).unwrap());
         ceiling.cut(0.0, 1, 1, (4, 4));
-        assert_eq!([9.0, 10.0, 30.0, 100.0].map(|now| ceiling.get(now)), [4, 5, 11, 1_000]);
+        assert_eq!(
+            [9.0, 10.0, 30.0, 100.0].map(|now| ceiling.get(now)),
+            [4, 5, 11, 1_000]
+        );
 
         assert!(ceiling.cut(10.0, 2, 2, (4, 4)));
-        assert_eq!([49.0, 50.0, 3_600.0].map(|now| ceiling.get(now)), [4, 5, 1_000]);
+        assert_eq!(
+            [49.0, 50.0, 3_600.0].map(|now| ceiling.get(now)),
+            [4, 5, 1_000]
+        );
     }
 }

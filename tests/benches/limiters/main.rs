@@ -62,9 +62,17 @@ fn main() {
     }
     if let Some(Part::Timeline { clients }) = options.part {
         let world = random::draw(first, clients.max(1), FASTEST).world;
-        println!("{}\n\n| Second | Accepted | Refused |\n|---|---|---|", world.about);
+        println!(
+            "{}\n\n| Second | Accepted | Refused |\n|---|---|---|",
+            world.about
+        );
         for step in world.run(first).timeline {
-            println!("| {} | {} | {} |", step.start.as_secs(), step.accepted, step.refused);
+            println!(
+                "| {} | {} | {} |",
+                step.start.as_secs(),
+                step.accepted,
+                step.refused
+            );
         }
     }
 }
@@ -88,9 +96,16 @@ fn print_random(title: &str, seeds: std::ops::Range<u64>, clients: fn(u64) -> us
         let Draw { world, classes } = random::draw(seed, clients(seed), FASTEST);
         let outcome = world.run(seed);
         if outcome.used < 85.0 || outcome.lost > 0 {
-            let Outcome { used, refused, lost, .. } = outcome;
+            let Outcome {
+                used,
+                refused,
+                lost,
+                ..
+            } = outcome;
             let (clients, about) = (world.clients, world.about);
-            eprintln!("seed {seed}, {clients} clients: {used:.1}%, {refused:.1} refused, {lost} lost: {about}");
+            eprintln!(
+                "seed {seed}, {clients} clients: {used:.1}%, {refused:.1} refused, {lost} lost: {about}"
+            );
         }
         (classes, outcome)
     };
@@ -103,7 +118,9 @@ fn print_random(title: &str, seeds: std::ops::Range<u64>, clients: fn(u64) -> us
         }
     }
     println!("Each cell is the median, then the worst twentieth.\n");
-    println!("| {title} | Limiters | Quota used, % | Refused per 100 | Lost |\n|---|---|---|---|---|");
+    println!(
+        "| {title} | Limiters | Quota used, % | Refused per 100 | Lost |\n|---|---|---|---|---|"
+    );
     for ((_, class), runs) in classes {
         let used = [0.5, 0.05].map(|share| quantile(runs.iter().map(|run| run.used), share));
         let refused = [0.5, 0.95].map(|share| quantile(runs.iter().map(|run| run.refused), share));

@@ -28,7 +28,10 @@ const SHAPES: [Shape; 5] = [
 
 /// What the provider tells, and the dialects that tell it.
 const HEADERS: [(&str, &[Dialect]); 4] = [
-    ("full headers", &[Dialect::OpenAi, Dialect::XRateLimit, Dialect::Ietf]),
+    (
+        "full headers",
+        &[Dialect::OpenAi, Dialect::XRateLimit, Dialect::Ietf],
+    ),
     ("remainder only", &[Dialect::Azure]),
     (HINT_ONLY, &[Dialect::Azure]),
     ("no headers", &[Dialect::Silent]),
@@ -69,16 +72,28 @@ pub(crate) fn draw(seed: u64, clients: usize, fastest: f64) -> Draw {
         false => (Unit::Requests, 1),
     };
     let limit = shaped(Limit::new(calls as u64 * each, period), period);
-    let limit = if headers == HINT_ONLY { limit.hidden() } else { limit };
+    let limit = if headers == HINT_ONLY {
+        limit.hidden()
+    } else {
+        limit
+    };
     let (refusals_count, is_late) = (rng.random_bool(0.25), rng.random_bool(0.3));
     let quota = Quota::unlimited().limit(unit, limit);
-    let quota = if refusals_count { quota.refusals_count() } else { quota };
+    let quota = if refusals_count {
+        quota.refusals_count()
+    } else {
+        quota
+    };
 
     let latency = log_uniform(&mut rng, 0.1..5.0);
     let windows = ((1_200.0 / seconds).max(15.0).min(MOST_CALLS / calls)).ceil();
     let about = format!(
         "{shape}, {dialect:?}, {headers}: {calls} calls in {seconds} s, by {unit:?}, {latency:.1} s answers{}{}",
-        if refusals_count { ", refusals count" } else { "" },
+        if refusals_count {
+            ", refusals count"
+        } else {
+            ""
+        },
         if is_late { ", late headers" } else { "" },
     );
     let world = World {
@@ -93,7 +108,11 @@ pub(crate) fn draw(seed: u64, clients: usize, fastest: f64) -> Draw {
     let world = world.with(|it| it.latency(Duration::from_secs_f64(latency), 0.25));
     Draw {
         world: world.with(|it| if is_late { it.late_headers() } else { it }),
-        classes: [shape, headers, if each == 1 { "requests" } else { "tokens" }],
+        classes: [
+            shape,
+            headers,
+            if each == 1 { "requests" } else { "tokens" },
+        ],
     }
 }
 

@@ -69,7 +69,8 @@ impl World {
         let provider = self.provider.clone().quota(self.quota.clone());
         let provider = provider.seed(seed).answer_tokens(100..=100).build();
         let client = |_| {
-            let layer = (self.deadline.iter()).fold(HeadroomLayer::new(), |it, at| it.deadline(*at));
+            let layer =
+                (self.deadline.iter()).fold(HeadroomLayer::new(), |it, at| it.deadline(*at));
             layer.layer(provider.clone())
         };
         let clients: Vec<_> = (0..self.clients).map(client).collect();

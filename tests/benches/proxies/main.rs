@@ -47,8 +47,16 @@ fn limiters() -> [(&'static str, Limiter, usize); 4] {
     let zone = "limit_conn_zone $server_port zone=all:1m;".into();
     [
         ("nginx `limit_req`", Limiter::nginx_rate(RATE, ""), 1),
-        ("The same with a burst of 40", Limiter::nginx_rate(RATE, "burst=40 nodelay"), 41),
-        ("nginx `limit_conn`", Limiter::Nginx(zone, format!("limit_conn all {slots};")), slots),
+        (
+            "The same with a burst of 40",
+            Limiter::nginx_rate(RATE, "burst=40 nodelay"),
+            41,
+        ),
+        (
+            "nginx `limit_conn`",
+            Limiter::Nginx(zone, format!("limit_conn all {slots};")),
+            slots,
+        ),
         ("HAProxy, over 5 s", Limiter::HaProxy(RATE * 5, 5), 1),
     ]
 }
@@ -65,7 +73,10 @@ async fn main() -> io::Result<()> {
         columns.push(try_join_all(runs).await?);
     }
     println!("Refused calls per 100 requests / pace, %\n");
-    println!("| Limiter | {} |\n|---|---|---|---|---|", CLIENTS.map(|it| it.1).join(" | "));
+    println!(
+        "| Limiter | {} |\n|---|---|---|---|---|",
+        CLIENTS.map(|it| it.1).join(" | ")
+    );
     for (row, (name, ..)) in limiters().iter().enumerate() {
         let cells: Vec<_> = columns.iter().map(|cells| cells[row].as_str()).collect();
         println!("| {name} | {} |", cells.join(" | "));
@@ -84,7 +95,8 @@ async fn run(client: Client, limiter: Limiter, opening: usize) -> io::Result<Str
         let (proxy, plain, ours, peer) = (proxy.clone(), plain.clone(), ours.clone(), peer.clone());
         tokio::spawn(async move {
             match client {
-                Client::Ours => (ours.oneshot(proxy.request(number)).await).is_ok_and(|it| it.status().is_success()),
+                Client::Ours => (ours.oneshot(proxy.request(number)).await)
+                    .is_ok_and(|it| it.status().is_success()),
                 _ => peer.send(plain, &proxy, number).await,
             }
         })
@@ -96,7 +108,11 @@ async fn run(client: Client, limiter: Limiter, opening: usize) -> io::Result<Str
     let pace = 100.0 * (SECONDS as f64 + LATENCY.as_secs_f64()) / start.elapsed().as_secs_f64();
     Ok(match served == count {
         true => format!("{:.1} / {pace:.0}", per_100(proxy.refused())),
-        false => format!("{:.1} / {:.0}% served", per_100(proxy.refused()), per_100(served).floor()),
+        false => format!(
+            "{:.1} / {:.0}% served",
+            per_100(proxy.refused()),
+            per_100(served).floor()
+        ),
     })
 }
 
@@ -112,7 +128,11 @@ impl Peer {
         let rate = NonZeroU32::new(RATE as u32).expect("the rate is not zero");
         let quota = governor::Quota::per_second(rate).allow_burst(NonZeroU32::MIN);
         Self {
-            slots: Semaphore::new(if client == Client::Semaphore { 64 } else { Semaphore::MAX_PERMITS }),
+            slots: Semaphore::new(if client == Client::Semaphore {
+                64
+            } else {
+                Semaphore::MAX_PERMITS
+            }),
             governor: (client == Client::Governor).then(|| RateLimiter::direct(quota).into()),
         }
     }
@@ -126,7 +146,10 @@ impl Peer {
                     sleep(later.wait_time_from(governor.clock().now())).await;
                 }
             }
-            let response = client.clone().oneshot(proxy.request(number).map(Body::new)).await;
+            let response = client
+                .clone()
+                .oneshot(proxy.request(number).map(Body::new))
+                .await;
             if response.is_ok_and(|response| response.status().is_success()) {
                 return true;
             }

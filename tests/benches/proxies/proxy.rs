@@ -53,7 +53,9 @@ impl Proxy {
         let (program, flags, settings) = match limiter {
             Limiter::Nginx(zone, rule) => {
                 let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-                let paths = kinds.map(|kind| format!("{kind}_temp_path {home};")).concat();
+                let paths = kinds
+                    .map(|kind| format!("{kind}_temp_path {home};"))
+                    .concat();
                 let settings = format!(
                     "daemon off; master_process off; pid {home}/nginx.pid;
                     events {{ worker_connections 4096; }}
@@ -90,7 +92,11 @@ impl Proxy {
         // Debian keeps servers off an ordinary user's path.
         let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default());
         let mut command = Command::new(program);
-        command.args(flags).arg(&file).env("PATH", path).stdout(Stdio::null());
+        command
+            .args(flags)
+            .arg(&file)
+            .env("PATH", path)
+            .stdout(Stdio::null());
         let missing = |error| io::Error::other(format!("cannot start {program}: {error}"));
         let proxy = Self {
             process: command.spawn().map_err(missing)?,
@@ -108,7 +114,9 @@ impl Proxy {
     }
 
     /// A client that counts the calls that the proxy refuses.
-    pub(crate) fn client(&self) -> impl HttpService<Error = hyper_util::client::legacy::Error> + use<> {
+    pub(crate) fn client(
+        &self,
+    ) -> impl HttpService<Error = hyper_util::client::legacy::Error> + use<> {
         let refused = self.refused.clone();
         let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
         client.map_response(move |response: Response<_>| {

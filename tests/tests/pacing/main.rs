@@ -29,8 +29,16 @@ use crate::{
 fn awkward_limiters_are_used_nearly_in_full() {
     awkward::all().into_par_iter().for_each(|(world, least)| {
         let (outcome, about) = (world.run(1), world.about);
-        assert!(outcome.used >= least - 3.0, "{about}: {}% used", outcome.used);
-        assert!(outcome.refused <= 5.0, "{about}: {} refused", outcome.refused);
+        assert!(
+            outcome.used >= least - 3.0,
+            "{about}: {}% used",
+            outcome.used
+        );
+        assert!(
+            outcome.refused <= 5.0,
+            "{about}: {} refused",
+            outcome.refused
+        );
         assert_eq!(outcome.lost, 0, "{about}");
     });
 }
@@ -40,12 +48,22 @@ fn random_limiters_are_used_nearly_in_full() {
     let run = |seed| {
         let draw = random::draw(seed, 1, 3.0);
         let outcome = draw.world.run(seed);
-        assert!(outcome.used >= 60.0, "{:?}: {}% used", draw.classes, outcome.used);
+        assert!(
+            outcome.used >= 60.0,
+            "{:?}: {}% used",
+            draw.classes,
+            outcome.used
+        );
         outcome
     };
     let runs: Vec<_> = (0..20).into_par_iter().map(run).collect();
     let used = |share| quantile(runs.iter().map(|run| run.used), share);
-    assert!(used(0.5) >= 97.0 && used(0.1) >= 85.0, "{} and {}", used(0.5), used(0.1));
+    assert!(
+        used(0.5) >= 97.0 && used(0.1) >= 85.0,
+        "{} and {}",
+        used(0.5),
+        used(0.1)
+    );
     assert!(quantile(runs.iter().map(|run| run.refused), 0.5) <= 5.0);
     assert_eq!(runs.iter().map(|run| run.lost).sum::<usize>(), 0);
 }

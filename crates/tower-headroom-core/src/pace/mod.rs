@@ -227,7 +227,6 @@ impl Pace {
             return;
         }
         self.answered_at = Some(now);
-        if std::env::var_os("D").is_some() { println!("{now:9.3} {:x} #{} {:?} {}", (self as *const _ as usize >> 4) & 0xfff, call.mark.number(), verdict.kind, self.brief(now)); } //DBG
         let is_charged = match verdict.kind {
             Kind::Ok => true,
             Kind::RateLimited | Kind::Overloaded => false,
@@ -262,7 +261,7 @@ impl Pace {
         if is_for_rate && !self.meters.account_for(response, &self.log) {
             self.refuse(now, call, verdict);
         } else if let Some(loss) = &mut self.loss {
-            loss.dismiss(now, call, &self.log);
+            loss.dismiss(now, call, false, &self.log);
         }
     }
 
@@ -301,11 +300,10 @@ impl Pace {
         if !self.log.knows(call.mark) {
             return;
         }
-        if std::env::var_os("D").is_some() { println!("{now:9.3} - #{} Dismiss {}", call.mark.number(), self.brief(now)); } //DBG
         if was_refused {
             self.log.refund(call.mark, call.load);
         }
-        (self.loss.iter_mut()).for_each(|loss| loss.dismiss(now, call, &self.log));
+        (self.loss.iter_mut()).for_each(|loss| loss.dismiss(now, call, was_refused, &self.log));
     }
 
     /// Notes that a call no longer holds a slot.

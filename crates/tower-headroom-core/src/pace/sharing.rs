@@ -74,4 +74,3 @@ impl Pace {
             .adopt(unit, reading, last.moved_to(told_at), &self.log);
     }
 }
-impl super::Pace { pub fn brief(&self,t:f64)->String{ format!("{} {}", self.meters.iter().map(|m|m.brief(t,&self.log)).collect::<String>(), self.loss.as_ref().map_or(String::new(),|l|l.brief(t))) } } //DBG

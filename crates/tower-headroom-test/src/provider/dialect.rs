@@ -190,7 +190,9 @@ impl Dialect {
             Self::Azure => {
                 Reply::new(429).json(&json!({"error": {"code": "429", "message": message}}))
             }
-            Self::XRateLimit | Self::Ietf | Self::Silent => Reply::new(429).json(&json!({"message": message})),
+            Self::XRateLimit | Self::Ietf | Self::Silent => {
+                Reply::new(429).json(&json!({"message": message}))
+            }
         }
     }
 

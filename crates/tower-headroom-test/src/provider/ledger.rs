@@ -51,7 +51,9 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn new(quota: Quota) -> Self {
         let limits = quota.limits.iter();
-        let meters = limits.map(|&(unit, limit)| Meter::new(unit, limit)).collect();
+        let meters = limits
+            .map(|&(unit, limit)| Meter::new(unit, limit))
+            .collect();
         let mut due = BTreeMap::<_, Vec<_>>::new();
         for (at, event) in &quota.changes {
             due.entry(*at).or_default().push(event.clone());
@@ -151,7 +153,9 @@ impl Ledger {
     /// Bans or charges for a refused call where that is the rule, and states the wait anew.
     fn penalise(&mut self, quote: &Quote) -> Option<Refusal> {
         for meter in &mut self.meters {
-            let is_spent = meter.wait(quote.opening_cost(meter.unit).max(1.0)).is_some();
+            let is_spent = meter
+                .wait(quote.opening_cost(meter.unit).max(1.0))
+                .is_some();
             if self.quota.refusals_count && meter.unit == Unit::Requests {
                 meter.charge_refusal();
             }

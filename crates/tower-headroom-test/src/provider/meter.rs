@@ -79,7 +79,9 @@ impl Meter {
 
     fn level(&self) -> f64 {
         let fading = match self.limit.shape {
-            Shape::Weighted => self.previous * self.until_window_ends().div_duration_f64(self.limit.span),
+            Shape::Weighted => {
+                self.previous * self.until_window_ends().div_duration_f64(self.limit.span)
+            }
             _ => 0.0,
         };
         match self.now < self.banned_until {
@@ -139,7 +141,10 @@ impl Meter {
 
     /// A negative cost is a refund.
     pub(super) fn charge(&mut self, cost: f64) {
-        let (cost, expiry) = (cost.max(-self.used.max(0.0)), self.now.saturating_add(self.limit.span));
+        let (cost, expiry) = (
+            cost.max(-self.used.max(0.0)),
+            self.now.saturating_add(self.limit.span),
+        );
         match self.limit.shape {
             Shape::FromFirstCall if self.now >= self.window_end => self.window_end = expiry,
             Shape::Sliding => self.log.push_back((expiry, cost)),
@@ -166,7 +171,10 @@ impl Meter {
     /// now. A cost above the capacity fits a full meter, and leaves a debt.
     pub(super) fn wait(&self, cost: f64) -> Option<Duration> {
         let missing = cost.min(self.capacity()) - self.level();
-        (missing > TOLERANCE).then(|| self.ban_left().unwrap_or_else(|| self.time_to_gain(missing)))
+        (missing > TOLERANCE).then(|| {
+            self.ban_left()
+                .unwrap_or_else(|| self.time_to_gain(missing))
+        })
     }
 
     /// The reset that headers give: when a bucket is full, a window ends or a log's oldest call
@@ -184,7 +192,10 @@ impl Meter {
     }
 
     fn time_to_gain(&self, units: f64) -> Duration {
-        let (span, rest) = (self.limit.span.as_secs_f64(), self.until_window_ends().as_secs_f64());
+        let (span, rest) = (
+            self.limit.span.as_secs_f64(),
+            self.until_window_ends().as_secs_f64(),
+        );
         let seconds = match self.limit.shape {
             Shape::Bucket => units / self.capacity() * span,
             Shape::Aligned | Shape::FromFirstCall => return self.until_window_ends(),

@@ -188,7 +188,13 @@ impl Shared {
         self.start_date + now + self.settings.clock_ahead
     }
 
-    fn ledger<'a>(&self, ledgers: &'a mut Ledgers, prompt: &Prompt, counter: usize, now: Duration) -> &'a mut Ledger {
+    fn ledger<'a>(
+        &self,
+        ledgers: &'a mut Ledgers,
+        prompt: &Prompt,
+        counter: usize,
+        now: Duration,
+    ) -> &'a mut Ledger {
         let ledger = ledgers
             .entry((prompt.account, prompt.model.clone(), counter))
             .or_insert_with(|| Ledger::new(self.settings.quota_of(prompt).clone()));
@@ -202,7 +208,11 @@ impl Shared {
         let quote = settings.tariff.quote(prompt);
 
         let mut state = self.state.lock();
-        let State { ledgers, stats, network } = &mut *state;
+        let State {
+            ledgers,
+            stats,
+            network,
+        } = &mut *state;
         let now = self.started.elapsed();
         let counter = match settings.quota_of(prompt).extra_counters {
             0 => 0,
@@ -210,7 +220,8 @@ impl Shared {
         };
         let ledger = self.ledger(ledgers, prompt, counter, now);
         let admission = ledger.admit(&quote, dialect.allows_debt());
-        let is_stale = admission.is_ok() && settings.stale > 0.0 && network.random_bool(settings.stale);
+        let is_stale =
+            admission.is_ok() && settings.stale > 0.0 && network.random_bool(settings.stale);
         let mut headers = match is_stale {
             true => dialect.stale_headers(ledger.meters(), self.limiter_date(now)),
             false => dialect.quota_headers(ledger.meters(), self.limiter_date(now)),
@@ -225,10 +236,16 @@ impl Shared {
         let way_back = (*settings.network.start() + *settings.network.end()) / 2;
         let (reply, delay) = match (&admission, settings.bare_status) {
             (Ok(_), _) => answer::answer(prompt, &quote),
-            (Err(Refusal::Rate { .. } | Refusal::Concurrency), Some(status)) => (Reply::new(status), way_back),
+            (Err(Refusal::Rate { .. } | Refusal::Concurrency), Some(status)) => {
+                (Reply::new(status), way_back)
+            }
             (Err(refusal), _) => (dialect.refusal(refusal), way_back),
         };
-        let dated = if settings.dated_on_departure { now + delay } else { now };
+        let dated = if settings.dated_on_departure {
+            now + delay
+        } else {
+            now
+        };
         dialect::set_date(&mut headers, self.start_date + dated);
         let mut response = reply.into_response(admission.ok());
         headers.extend(std::mem::take(response.headers_mut()));

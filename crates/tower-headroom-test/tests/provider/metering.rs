@@ -211,7 +211,10 @@ async fn each_shape_of_window_gives_calls_back_in_its_own_way() {
     assert_eq!(refills(limit.from_first_call(), moments).await, [0, 10, 0]);
     assert_eq!(refills(limit.sliding(), moments).await, [0, 4, 6]);
     assert_eq!(refills(limit.weighted(), moments).await, [2, 2, 4]);
-    assert_eq!(refills(aligned.with_ban(10 * SECOND), moments).await, [0, 0, 10]);
+    assert_eq!(
+        refills(aligned.with_ban(10 * SECOND), moments).await,
+        [0, 0, 10]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -220,7 +223,10 @@ async fn a_hidden_limit_binds_beside_one_that_shows_and_counters_add_up() {
     let quota = Quota::requests_per_minute(100).and_limit(Unit::Requests, hidden);
     let provider = exact(Dialect::Ietf, quota.clone()).build();
     assert_eq!(drain(&provider).await, 5);
-    assert_eq!(send(&provider).await.headers()["ratelimit"], r#""requests";r=95;t=3"#);
+    assert_eq!(
+        send(&provider).await.headers()["ratelimit"],
+        r#""requests";r=95;t=3"#
+    );
 
     let provider = exact(Dialect::Ietf, quota.counters(3)).build();
     for _ in 0..100 {

@@ -14,7 +14,7 @@ const THRESHOLD: f64 = 4.5;
 const MEMORY: f64 = 200.0;
 
 /// With this share of calls refused, in runs or not, it is worth finding out whether pacing helps.
-const SHARE_WORTH_PACING: f64 = 0.45;
+const SHARE_WORTH_PACING: f64 = 0.38;
 
 /// How much a refusal would surprise the controller, and so how many it takes to convince it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,8 @@ pub(super) struct Chance {
     onsets: Tally,
     /// All refusals since the lane was last paced or opened.
     recent: Tally,
+    /// Those of them that were not a request's first, and so may be its own fault.
+    repeats: Tally,
     /// The share that was still refused when the lane was last paced in vain.
     unavoidable: f64,
     /// The share that was refused just before the lane was last paced.
@@ -98,6 +100,7 @@ impl Chance {
     fn bit(&mut self, number: u64, is_fair: bool) -> u128 {
         let newer = u32::try_from(number.saturating_sub(self.latest)).unwrap_or(u32::MAX);
         self.recent.add_calls(newer.into(), MEMORY / 4.0);
+        self.repeats.add_calls(newer.into(), MEMORY / 4.0);
         self.unavoidable *= (-f64::from(newer) / (5.0 * MEMORY)).exp();
         // A long clean run lowers the share at whatever pace it came.
         if is_fair || f64::from(newer) * self.share() > THRESHOLD {
@@ -133,9 +136,12 @@ impl Chance {
         if !is_paced {
             self.unpaced = self.recent.share();
         }
-        if self
-            .recent
-            .exceeds(SHARE_WORTH_PACING.max(self.unavoidable * 1.25))
+        // A few inputs that always fail can make up many of the refusals, but not of the first ones.
+        let is_widespread = self.recent.share() - self.repeats.share() > SHARE_WORTH_PACING / 2.5;
+        if is_widespread
+            && self
+                .recent
+                .exceeds(SHARE_WORTH_PACING.max(self.unavoidable * 1.25))
         {
             (run.is_limit, self.onsets) = (true, Tally::default());
         } else if is_fair && bit != 0 {
@@ -175,11 +181,12 @@ impl Chance {
         best
     }
 
-    /// Leaves out a call that was neither accepted nor refused.
-    pub(super) fn skip(&mut self, number: u64) {
+    /// Leaves a call out of the runs, as it was not accepted and yet says nothing of the limit.
+    pub(super) fn skip(&mut self, number: u64, was_refused: bool) {
         let bit = self.bit(number, false);
         self.skipped |= bit;
-        self.recent.calls = (self.recent.calls - 1.0).max(0.0);
+        self.recent.refusals += f64::from(was_refused);
+        self.repeats.refusals += f64::from(was_refused);
     }
 
     /// Leaves out the calls up to `number`, as a limit accounts for their refusals. `is_anew` says
@@ -187,14 +194,14 @@ impl Chance {
     pub(super) fn resume(&mut self, number: u64, is_anew: bool) {
         (self.latest, self.refused, self.skipped) = (number, 0, 0);
         if is_anew {
-            self.recent = Tally::default();
+            (self.recent, self.repeats) = Default::default();
         }
     }
 
     /// Whether so many calls are still refused that pacing has been in vain. If so, that is taken
     /// for the share of chance.
     pub(super) fn outlasts_pacing(&mut self) -> bool {
-        let outlasts = self.recent.exceeds(SHARE_WORTH_PACING / 3.0)
+        let outlasts = self.recent.exceeds(SHARE_WORTH_PACING / 2.0)
             && self.recent.share() > self.unpaced.min(0.6) * 0.85;
         if outlasts {
             self.unavoidable = self.recent.share().min(self.unpaced).min(0.6);

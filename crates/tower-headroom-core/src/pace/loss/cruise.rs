@@ -239,4 +239,3 @@ impl Cruise {
         }
     }
 }
-impl Cruise { pub(super) fn brief(&self,t:f64)->String{ format!("cruise r {:.3} m {:.3} u {:.3} x {:.2} term {:.1} {} w {:.1?}", self.estimate.likely.calls,self.estimate.proven.calls,self.doubt,self.progress(t),self.term,self.unit,self.estimate.window) } } //DBG

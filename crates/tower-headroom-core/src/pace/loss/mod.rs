@@ -189,11 +189,11 @@ impl Loss {
     }
 
     /// A call whose outcome says nothing of the limit.
-    pub(super) fn dismiss(&mut self, now: Seconds, call: &Receipt, log: &Log) {
+    pub(super) fn dismiss(&mut self, now: Seconds, call: &Receipt, was_refused: bool, log: &Log) {
         if call.mark.number() <= self.start.number() {
             return;
         }
-        self.chance.skip(call.mark.number());
+        self.chance.skip(call.mark.number(), was_refused);
         let schedule = self.schedule(log);
         match &mut self.state {
             State::Cruising(cruise) => cruise.refund(now, call.load, log),
@@ -267,6 +267,7 @@ impl Loss {
                 let is_large = unit != Unit::Requests && size > 1.0;
                 (prior, cruise.is_proven(now) && !is_large)
             }
+            _ if self.wary_until >= Some(now) => (Prior::Unexpected, false),
             _ if refusal.is_overload || !refusal.is_ramping => (Prior::Unlikely, true),
             _ => (Prior::Unknown, true),
         };
@@ -453,4 +454,3 @@ impl Loss {
         }
     }
 }
-impl Loss { pub(super) fn brief(&self,t:f64)->String{ match &self.state { State::Open=>"open".into(), State::Blocked(b)=>format!("blocked {:.2} {:?}",b.probe_at,b.full), State::Cruising(c)=>c.brief(t)+&format!(" ch {:.3}",self.chance.share()), State::Capped{ceiling:c,proven:k,..}=>format!("cap {} {k}",c.get(t)) } } } //DBG

@@ -286,4 +286,3 @@ impl Meter {
         }
     }
 }
-impl Meter { pub(in crate::pace) fn brief(&self,t:f64,log:&Log)->String{ format!("{:.2?} lvl {:.1} g {:.2} m {:.1} err {} rs {:.2?} op {:.2?}|", self.model, self.level_at(t,log), self.gain(), self.errors.margin(), self.errors.is_erratic(), self.anchor.reset_at, self.anchor.opened_at) } } //DBG

@@ -62,7 +62,10 @@ fn a_weighted_window_is_not_met_with_a_burst() {
         counted[index] += f64::from(left >= 1.0);
         reporting(left >= 1.0, 50, left - 1.0, rest)
     });
-    assert!(accepted >= 280.0 && refused <= 2.0, "{accepted} and {refused}");
+    assert!(
+        accepted >= 280.0 && refused <= 2.0,
+        "{accepted} and {refused}"
+    );
 }
 
 #[test]
@@ -74,26 +77,44 @@ fn a_buckets_rate_follows_from_its_resets() {
         reporting(accepted, 50, (now + 10.0 - full_at) * 5.0, full_at - now)
     });
     let (accepted, refused) = counts(&calls);
-    assert!(accepted >= 335.0 && refused <= 2.0, "{accepted} and {refused}");
-    assert_near(pace.levels(59.0).next().unwrap().per_second.unwrap(), 5.0, 0.5);
+    assert!(
+        accepted >= 335.0 && refused <= 2.0,
+        "{accepted} and {refused}"
+    );
+    assert_near(
+        pace.levels(59.0).next().unwrap().per_second.unwrap(),
+        5.0,
+        0.5,
+    );
 }
 
 #[test]
 fn the_gain_covers_calls_that_cost_more_than_we_think() {
     let (accepted, refused) = in_a_minute(window(10.0, 2.0, 0.0));
-    assert!(accepted >= 145.0 && refused <= 5.0, "{accepted} and {refused}");
+    assert!(
+        accepted >= 145.0 && refused <= 5.0,
+        "{accepted} and {refused}"
+    );
 }
 
 #[test]
 fn a_reset_that_is_an_hour_late_is_found_out() {
-    let calls = drive(&mut Pace::default(), (0.0, 299.0), 0.3, window(60.0, 1.0, 3_600.0));
+    let calls = drive(
+        &mut Pace::default(),
+        (0.0, 299.0),
+        0.3,
+        window(60.0, 1.0, 3_600.0),
+    );
     assert_eq!(counts(&calls).0, 250.0);
 }
 
 #[test]
 fn a_changed_limit_replaces_the_old_one() {
     let mut pace = Pace::default();
-    for (now, verdict) in [(0.0, reporting(true, 50, 0.0, 30.0)), (1.0, reporting(true, 500, 450.0, 29.0))] {
+    for (now, verdict) in [
+        (0.0, reporting(true, 50, 0.0, 30.0)),
+        (1.0, reporting(true, 500, 450.0, 29.0)),
+    ] {
         let receipt = pace.send(now, one_call(), 0);
         pace.observe(now, &receipt, &verdict);
     }

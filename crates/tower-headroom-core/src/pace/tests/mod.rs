@@ -25,7 +25,10 @@ fn room_at(pace: &Pace, now: Seconds) -> Seconds {
 
 #[track_caller]
 fn assert_near(value: f64, expected: f64, tolerance: f64) {
-    assert!((value - expected).abs() <= tolerance, "{value} is not within {tolerance} of {expected}");
+    assert!(
+        (value - expected).abs() <= tolerance,
+        "{value} is not within {tolerance} of {expected}"
+    );
 }
 
 /// Keeps a backlog in front of `limiter`, which is given the time and the calls that it is serving.
@@ -53,7 +56,11 @@ fn drive(
             let verdict = limiter(now, serving);
             let accepted = verdict.kind == Kind::Ok;
             let receipt = pace.send(now, one_call(), in_flight.len());
-            in_flight.push((now + if accepted { latency } else { ROUND_TRIP }, receipt, verdict));
+            in_flight.push((
+                now + if accepted { latency } else { ROUND_TRIP },
+                receipt,
+                verdict,
+            ));
             calls.push((now, accepted));
         }
     }
@@ -67,7 +74,11 @@ fn counts(calls: &[(Seconds, bool)]) -> (f64, f64) {
 }
 
 fn verdict(accepted: bool) -> Verdict {
-    Verdict::new(if accepted { Kind::Ok } else { Kind::RateLimited })
+    Verdict::new(if accepted {
+        Kind::Ok
+    } else {
+        Kind::RateLimited
+    })
 }
 
 #[test]
@@ -88,7 +99,10 @@ fn a_long_log_errs_by_little_and_never_dates_a_send_too_early() {
     }
     for age in [0.5, 10.0, 600.0] {
         let since = log.spent(Unit::Requests, log.at(1_000.0 - age), log.last());
-        assert!((age * 100.0..=age * 102.0 + 1.0).contains(&since), "{since} in {age} s");
+        assert!(
+            (age * 100.0..=age * 102.0 + 1.0).contains(&since),
+            "{since} in {age} s"
+        );
     }
 }
 
@@ -116,12 +130,18 @@ fn processes_that_opened_unaware_of_each_other_wait_as_one_would_have() {
     let mut one_of_four = Ramp::default();
     after(8, &mut one_of_four);
     one_of_four.share_with(4.0, 8.0);
-    assert_near(one_of_four.turn_at(false, 1), after(32, &mut Ramp::default()), 0.1);
+    assert_near(
+        one_of_four.turn_at(false, 1),
+        after(32, &mut Ramp::default()),
+        0.1,
+    );
 }
 
 #[test]
 fn a_lane_with_no_limit_has_no_top_speed_and_never_delays_a_lone_call() {
-    let calls = drive(&mut Pace::default(), (0.0, 3.0), 0.001, |_, _| verdict(true));
+    let calls = drive(&mut Pace::default(), (0.0, 3.0), 0.001, |_, _| {
+        verdict(true)
+    });
     assert!(calls.iter().filter(|(at, _)| *at >= 2.9).count() > 10_000);
 
     let mut pace = Pace::default();
@@ -136,7 +156,9 @@ fn a_lane_with_no_limit_has_no_top_speed_and_never_delays_a_lone_call() {
 #[test]
 fn a_slowdown_halves_the_rate_and_lapses() {
     let mut pace = Pace::default();
-    let receipts: Vec<_> = (0..20).map(|n| pace.send(f64::from(n) / 20.0, one_call(), 0)).collect();
+    let receipts: Vec<_> = (0..20)
+        .map(|n| pace.send(f64::from(n) / 20.0, one_call(), 0))
+        .collect();
     for receipt in &receipts[18..] {
         pace.observe(0.99, receipt, &Verdict::new(Kind::SlowDown));
     }

@@ -37,12 +37,18 @@ fn forecast<const N: usize>(shape: &dyn Shape, moments: [Seconds; N]) -> ([f64; 
 
 #[test]
 fn a_bucket_refills_all_the_time() {
-    assert_eq!(forecast(&Bucket::guessed(0.5), [5.0, 9.0]), ([2.0, 4.0], 7.0));
+    assert_eq!(
+        forecast(&Bucket::guessed(0.5), [5.0, 9.0]),
+        ([2.0, 4.0], 7.0)
+    );
 }
 
 #[test]
 fn a_fixed_window_comes_back_at_its_end() {
-    assert_eq!(forecast(&WINDOW, [5.0, 9.9, 10.1]), ([0.0, 0.0, 10.0], 10.0));
+    assert_eq!(
+        forecast(&WINDOW, [5.0, 9.9, 10.1]),
+        ([0.0, 0.0, 10.0], 10.0)
+    );
 }
 
 #[test]
@@ -53,7 +59,10 @@ fn a_rounded_reset_is_read_by_the_windows_edge() {
         ..Anchor::default()
     };
     let edges = [Edge::Opened, Edge::Stated, Edge::Truncated];
-    assert_eq!(edges.map(|edge| Fixed { edge, ..WINDOW }.end(&anchor)), [10.25, 11.0, 12.0]);
+    assert_eq!(
+        edges.map(|edge| Fixed { edge, ..WINDOW }.end(&anchor)),
+        [10.25, 11.0, 12.0]
+    );
 }
 
 #[test]
