@@ -30,6 +30,8 @@ pub(crate) struct Ceiling {
     successes: u32,
     patience: u32,
     term: Seconds,
+    /// The most calls that an accepted one has lately left beside.
+    borne: usize,
 }
 
 impl Ceiling {
@@ -45,6 +47,7 @@ impl Ceiling {
             successes: 0,
             patience: PATIENCE.0,
             term: FIRST_TERM,
+            borne: 0,
         }
     }
 
@@ -72,6 +75,12 @@ impl Ceiling {
         if refused <= self.cut_through {
             // The cut counted this call as in flight, before its refusal had come back.
             self.cut_to = others.1.clamp(self.cut_to - 1, self.cut_to).max(1);
+            return false;
+        }
+        // More calls than these were allowed just now, so it may be this request's own trouble.
+        // If the limit has really fallen, the next few refusals get past this.
+        if others.0.max(others.1) < self.borne.max(1) {
+            self.borne = self.borne * 3 / 4;
             return false;
         }
         let was_raised = self.raises(now) > 0 && current < self.most;
@@ -102,6 +111,11 @@ impl Ceiling {
             (self.cut_to, self.raises) = (calls - 1, 1);
             (self.changed_at, self.successes) = (now, 0);
         }
+    }
+
+    /// A call that left beside this many others was accepted.
+    pub(crate) fn note_accepted(&mut self, beside: usize) {
+        self.borne = self.borne.max(beside);
     }
 
     /// Call number `call` succeeded, of `sent` so far.

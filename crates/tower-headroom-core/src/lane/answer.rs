@@ -102,6 +102,11 @@ impl Lane {
         let barrier = barrier
             .or(self.health.barriers(now).next())
             .map(|it| it.block);
+        let is_resend = answer.failed_before.is_some();
+        let ticket = &Ticket {
+            paced: (ticket.paced).map(|(bucket, receipt)| (bucket, receipt.resent(is_resend))),
+            ..*ticket
+        };
         let runs = (!is_own_fault).then_some((in_class, in_lane));
         self.teach_pace(now, ticket, verdict, runs, barrier == Some(Block::Outage));
         let others = self.in_flight_everywhere().saturating_sub(1);
@@ -146,6 +151,7 @@ impl Lane {
         if let Some(ceiling) = &mut self.ceiling {
             let filled_slots = self.last_full >= Some(ticket.sent_at());
             ceiling.succeed(now, ticket.in_lane.number, self.totals.0, filled_slots);
+            ceiling.note_accepted(ticket.beside);
         }
     }
 
@@ -217,7 +223,7 @@ impl Lane {
                 pace.release();
             }
             if is_down {
-                pace.note_outage();
+                pace.note_outage(now);
             }
         }
         if taught != Some(*left_by) {

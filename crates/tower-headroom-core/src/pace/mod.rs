@@ -75,8 +75,17 @@ pub(crate) struct Receipt {
     run: Mark,
     /// The calls in flight as it left.
     beside: usize,
+    /// Its request has failed before.
+    is_resend: bool,
     /// Traffic was growing as fast as the ramp allows.
     is_ramping: bool,
+}
+
+impl Receipt {
+    /// The same, for a request that has or has not failed before.
+    pub(crate) fn resent(self, is_resend: bool) -> Self {
+        Self { is_resend, ..self }
+    }
 }
 
 /// The pace of one lane.
@@ -155,7 +164,9 @@ impl Pace {
             let at = loss.room_at(now, &demand, self.lane());
             (at, loss.is_confirmed(now))
         });
-        let slowdown = self.slowdown.map(|it| it.room_at(now, demand.ahead.calls));
+        let slowdown = self
+            .slowdown
+            .and_then(|it| it.room_at(now, demand.ahead.calls));
         meters.chain(loss).chain(slowdown.map(|at| (at, true)))
     }
 
@@ -213,6 +224,7 @@ impl Pace {
             load,
             run: self.log.run(),
             beside,
+            is_resend: false,
             is_ramping,
         };
         self.loss
@@ -229,7 +241,7 @@ impl Pace {
         self.answered_at = Some(now);
         let is_charged = match verdict.kind {
             Kind::Ok => true,
-            Kind::RateLimited | Kind::Overloaded => false,
+            Kind::RateLimited | Kind::SlowDown | Kind::Overloaded => false,
             _ => verdict.maybe_processed,
         };
         if !is_charged {
@@ -246,11 +258,13 @@ impl Pace {
 
         if verdict.kind == Kind::SlowDown {
             let recent = self.log.recent_calls(now);
-            self.slowdown = Some(Slowdown::after(self.slowdown, now, call.mark.at, recent));
+            let latest = self.log.last().moved_to(now);
+            self.slowdown = Some(Slowdown::after(self.slowdown, latest, call.mark, recent));
         }
         let is_for_rate = match verdict.kind {
             Kind::Ok => return self.succeed(now, call),
             Kind::RateLimited => verdict.limit != Some(Limit::Concurrency),
+            Kind::SlowDown => true,
             // Where headers describe the limits, an overload is not one of them.
             Kind::Overloaded => self.meters.is_empty(),
             _ => false,
@@ -283,7 +297,9 @@ impl Pace {
         let spent = meter::spent_limit(call, verdict, &self.log).map(|(unit, _)| unit);
         let refusal = Refusal {
             wait,
-            is_explicit: wait.is_some() || spent.is_some(),
+            // A wait beside headers that show room may be for that request alone.
+            is_explicit: spent.is_some() || wait.is_some() && verdict.quota.iter().next().is_none(),
+
             is_ramping: call.is_ramping || self.ramp.is_binding(),
             is_overload: verdict.kind == Kind::Overloaded,
             // Messages often name the wrong limit, so the figures come first.
@@ -312,8 +328,8 @@ impl Pace {
     }
 
     /// The provider is down, so its overloads teach no limit.
-    pub(crate) fn note_outage(&mut self) {
-        self.loss.iter_mut().for_each(|loss| loss.note_outage());
+    pub(crate) fn note_outage(&mut self, now: Seconds) {
+        self.loss.iter_mut().for_each(|loss| loss.note_outage(now));
     }
 
     /// Corrects the estimates by what a call really used.
@@ -339,7 +355,7 @@ impl Pace {
     pub fn refused_rate(&self) -> Option<f64> {
         let at = self.log.last().at;
         let learned = self.loss.as_ref().and_then(|loss| loss.rate(at));
-        let slowed = self.slowdown.map(|slowdown| slowdown.rate(at));
+        let slowed = self.slowdown.and_then(|slowdown| slowdown.rate(at));
         learned.into_iter().chain(slowed).reduce(f64::min)
     }
 }

@@ -1,51 +1,68 @@
 //! The rate after a provider has said that traffic grew too quickly.
+//!
+//! It is halved and then climbs back. The climb is brief at first, as one refusal may be a passing
+//! matter, and slower each time that the provider objects again to a rate that has been regained.
 
+use super::{JITTER, log::Mark};
 use crate::Seconds;
 
-/// The seconds in which the rate rises by half: after one `slow_down`, and while they recur, which
-/// is OpenAI's guidance.
-const CLIMB: (Seconds, Seconds) = (30.0, 900.0);
+/// The seconds in which the rate rises by half: at first, and at the slowest, which is OpenAI's
+/// guidance.
+const CLIMB: (Seconds, Seconds) = (0.25, 900.0);
+
+/// So many calls in a row must have been accepted to show that a cut helped.
+const CALM_CALLS: u64 = 30;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slowdown {
-    /// Calls a second, as of `since`.
-    rate: f64,
-    since: Seconds,
+    /// The calls a second that were too many.
+    refused_rate: f64,
+    /// The last send before the cut, at the time of the cut.
+    since: Mark,
+    /// Zero if the cut did not stop the refusals, and so is not in force.
     climb: Seconds,
     next_at: Seconds,
 }
 
 impl Slowdown {
-    /// Halves the `recent` calls a second, unless the refused call, sent at `sent_at`, left before
-    /// the `last` cut.
-    pub(super) fn after(last: Option<Self>, now: Seconds, sent_at: Seconds, recent: f64) -> Self {
-        let (rate, climb) = match last {
-            Some(last) if sent_at <= last.since => return last,
-            Some(last) => ((last.rate(now).min(recent) / 2.0).max(0.1), CLIMB.1),
-            None => ((recent / 2.0).max(1.0), CLIMB.0),
+    /// Notes that `call` was refused at `recent` calls a second. `now` is the log's latest point.
+    pub(super) fn after(last: Option<Self>, now: Mark, call: Mark, recent: f64) -> Self {
+        let climb = match last {
+            None => CLIMB.0,
+            Some(last) if call.number() <= last.since.number() => return last,
+            Some(last) if last.climb > 0.0 && call.number() > last.since.number() + CALM_CALLS => {
+                (last.climb * 8.0).min(CLIMB.1)
+            }
+            Some(_) => 0.0,
         };
+        let refused_rate = recent.max(2.0);
         Self {
-            rate,
+            refused_rate,
             since: now,
             climb,
-            next_at: now + 1.0 / rate,
+            next_at: now.at + 2.0 / refused_rate,
         }
     }
 
-    pub(super) fn rate(&self, now: Seconds) -> f64 {
-        self.rate * 1.5_f64.powf((now - self.since) / self.climb)
+    /// The calls a second that are allowed, until they are well above the refused rate.
+    pub(super) fn rate(&self, now: Seconds) -> Option<f64> {
+        let climbs = (now - self.since.at).max(0.0) / self.climb;
+        (climbs < 3.0).then(|| self.refused_rate / 2.0 * 1.5_f64.powf(climbs))
     }
 
     pub(super) fn has_lapsed(&self, now: Seconds) -> bool {
-        now - self.since > self.climb + CLIMB.1
+        now - self.since.at > 3.0 * self.climb + CLIMB.1
     }
 
-    /// When a call may leave that has `ahead` others before it.
-    pub(super) fn room_at(&self, now: Seconds, ahead: f64) -> Seconds {
-        self.next_at.max(now) + ahead / self.rate(now)
+    /// When a call may leave that has `ahead` others before it, if the cut is in force.
+    pub(super) fn room_at(&self, now: Seconds, ahead: f64) -> Option<Seconds> {
+        let at = self.next_at.max(now) + ahead / self.rate(now)?;
+        Some(at.min(self.since.at + 3.0 * self.climb))
     }
 
     pub(super) fn send(&mut self, now: Seconds) {
-        self.next_at = self.next_at.max(now - super::JITTER) + 1.0 / self.rate(now);
+        if let Some(rate) = self.rate(now) {
+            self.next_at = self.next_at.max(now - JITTER) + 1.0 / rate;
+        }
     }
 }

@@ -10,7 +10,7 @@ use http::{Response, StatusCode};
 use tokio::time::{Instant, sleep_until};
 use tower::util::MapResponse;
 use tower_headroom::{
-    Body, Cost, HeadroomLayer, HttpService, Lanes, QuotaPacerLayer, RateLimitClassifyLayer,
+    Cost, HeadroomLayer, HttpService, Lanes, QuotaPacerLayer, RateLimitClassifyLayer,
 };
 use tower_headroom_test::{
     Dialect, Limit, Mock, Provider, ProviderBuilder, Quota, Reply, Unit, chat,
@@ -163,14 +163,12 @@ async fn a_window_that_another_user_emptied_does_not_halve_the_pace_for_good() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn people_do_not_queue_behind_more_probes_than_they_have_time_for() {
+async fn people_are_not_turned_away_on_a_remainder_whose_refill_is_unknown() {
     let spent = Reply::ok().header("x-ratelimit-remaining-requests", 0);
     let mock = Mock::new([spent]).then_always(Reply::ok().after(secs(30.0)));
     let client = QuotaPacerLayer::new().layer(mock);
     client.send(hello()).await;
-    let calls: Vec<_> = (0..100).map(|_| client.spawn(urgent())).collect();
-    pass(0.1).await;
-    assert_eq!(calls.iter().filter(|call| call.is_finished()).count(), 80);
+    assert_eq!(served(&client.burst(20, urgent).await), 20);
 }
 
 #[tokio::test(start_paused = true)]
@@ -185,16 +183,12 @@ async fn an_absurd_hint_does_not_outlast_its_hold() {
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_that_is_called_an_overload_is_paced_like_any_other() {
-    let provider = provider(Dialect::Silent, nearly_empty(1_200), 0.5).build();
-    let proxy = MapResponse::new(provider.clone(), |response: Response<_>| {
-        let mut response = response.map(|_| Body::empty());
-        if response.status() == 429 {
-            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-        }
-        response
-    });
-    assert_within(seconds_for(&proxy, 1, 1_200).await, 57.0, 75.0);
-    assert_within(provider.stats().refused as f64, 0.0, 180.0);
+    let provider = provider(Dialect::Silent, nearly_empty(1_200), 0.5);
+    let provider = provider
+        .refusing_with(StatusCode::SERVICE_UNAVAILABLE)
+        .build();
+    assert_within(seconds_for(&provider, 1, 1_200).await, 57.0, 65.0);
+    assert_within(provider.stats().refused as f64, 0.0, 60.0);
 }
 
 #[tokio::test(start_paused = true)]

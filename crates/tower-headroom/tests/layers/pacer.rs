@@ -109,10 +109,10 @@ async fn an_absurd_reset_cannot_shut_a_lane_for_good() {
         .header("x-ratelimit-reset-after", 900_000);
     let (client, _) = paced(QuotaPacerLayer::new(), &Mock::new([empty]));
     client.send(hello()).await;
-    assert!(report(&client.send(hello()).await).is_local());
-    pass(600.0).await;
-    assert_eq!(client.send(hello()).await.status(), 200);
-    assert_eq!(client.send(hello()).await.status(), 200);
+    assert!(report(&client.send(urgent()).await).is_local());
+    let start = Instant::now();
+    assert_eq!(served(&client.burst(20, hello).await), 20);
+    assert_within(start.elapsed().as_secs_f64(), 50.0, 65.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,7 +127,7 @@ async fn an_image_is_not_sized_as_text() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_bigger_than_the_bucket_leaves_when_it_is_full() {
+async fn a_request_bigger_than_a_stated_limit_leaves_when_nothing_else_counts() {
     let mock = Mock::new([]);
     let (client, _) = paced(
         QuotaPacerLayer::new().limit(per_minute(Unit::Tokens, 100)),
@@ -136,8 +136,8 @@ async fn a_request_bigger_than_the_bucket_leaves_when_it_is_full() {
     let responses = join_all([50, 200, 10].map(|tokens| client.send(costing(tokens)))).await;
 
     assert_eq!(served(&responses), 3);
-    assert_within(times(&mock)[1], 30.0, 30.1);
-    assert_within(times(&mock)[2], 96.0, 96.1);
+    assert_within(times(&mock)[1], 60.0, 60.1);
+    assert_within(times(&mock)[2], 120.0, 180.1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -176,7 +176,7 @@ async fn a_late_refund_never_overfills_and_a_cancelled_wait_costs_nothing() {
     let slow = client.spawn(costing(900));
     pass(0.1).await;
     assert!(timeout(secs(5.9), client.send(costing(900))).await.is_err());
-    assert_within(remaining(&lanes) as f64, 199.0, 201.0);
+    assert_eq!(remaining(&lanes), 100);
 
     slow.await.unwrap();
     assert_eq!(remaining(&lanes), 1_000);
@@ -252,34 +252,36 @@ async fn a_burst_of_people_may_wait_but_lasting_overload_is_refused_on_arrival()
 }
 
 #[tokio::test(start_paused = true)]
-async fn slow_down_halves_the_rate_which_then_climbs_gradually() {
+async fn a_lane_that_is_told_to_slow_down_again_and_again_stays_slower() {
     let slow_down = Reply::new(429).json(&json!({"error": {"code": "slow_down"}}));
-    let mock = Mock::new((0..100).map(|_| Reply::ok()).chain([slow_down]));
+    let script = (1..=300).map(|n| {
+        if n % 100 == 0 {
+            slow_down.clone()
+        } else {
+            Reply::ok()
+        }
+    });
+    let mock = Mock::new(script);
     let (client, start) = (QuotaPacerLayer::new().layer(mock.clone()), Instant::now());
-    while start.elapsed() < secs(70.0) {
+    while start.elapsed() < secs(60.0) {
         client.spawn(hello());
         pass(0.05).await;
     }
-    let rate = |from: f64| {
-        times(&mock)
-            .iter()
-            .filter(|at| (from..from + 4.0).contains(at))
-            .count() as f64
-            / 4.0
-    };
-    assert_within(rate(6.0), 9.0, 11.5);
-    assert_within(rate(36.0), 13.5, 17.0);
+    let times = times(&mock);
+    let rate_after = |call: usize| 80.0 / (times[call + 80] - times[call]);
+    assert_within(rate_after(100), 18.0, 21.0);
+    assert_within(rate_after(300), 9.0, 16.0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_hint_without_headers_the_first_call_leaves_on_time_and_the_rest_spread_out() {
+async fn one_refusal_with_a_hint_teaches_no_limit() {
     let mock = Mock::new([Reply::rate_limited().retry_after(secs(0.05))]);
     let client = QuotaPacerLayer::new().layer(mock.clone());
     client.send(hello()).await;
     client.burst(50, hello).await;
 
     assert_within(times(&mock)[1], 0.05, 0.09);
-    assert_within(times(&mock)[50], 3.0, 8.0);
+    assert_within(times(&mock)[50], 0.05, 1.0);
 }
 
 #[tokio::test(start_paused = true)]

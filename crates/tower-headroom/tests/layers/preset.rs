@@ -20,7 +20,7 @@ async fn each_kind_of_quota_is_used_nearly_in_full() {
         (
             Dialect::OpenAi,
             requests(Limit::per_minute(600).by_the_second()),
-            12,
+            20,
         ),
         (
             Dialect::Azure,
@@ -150,7 +150,7 @@ async fn windows_are_met_without_a_probe_once_their_length_is_known() {
 
     assert_eq!(served(&client.burst(2_000, hello).await), 2_000);
     assert_within(start.elapsed().as_secs_f64(), 990.0, 1_005.0);
-    assert_within(provider.stats().refused as f64, 2.0, 6.0);
+    assert_within(provider.stats().refused as f64, 1.0, 6.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -28,8 +28,8 @@ pub(super) struct Blocked {
     pub(super) suspected_at: Seconds,
     /// Whether a wait was stated.
     pub(super) is_hinted: bool,
-    /// Whether the provider called it an overload, on a lane that knew no limit.
-    pub(super) may_be_outage: bool,
+    /// If the provider calls it an overload, from when an open breaker shows it to be an outage.
+    pub(super) outage_from: Option<Seconds>,
 }
 
 /// What is to be learned from a blocked spell.
@@ -70,7 +70,7 @@ impl Blocked {
             cause,
             suspected_at: since,
             is_hinted: false,
-            may_be_outage: false,
+            outage_from: None,
         }
     }
 

@@ -242,6 +242,11 @@ impl Loss {
         refusal: &Refusal,
         log: &Log,
     ) -> Option<Cause> {
+        // However often one request is refused, it cannot show that there is a limit.
+        if call.is_resend && self.is_open() && !refusal.is_explicit {
+            self.chance.skip(call.mark.number(), true);
+            return None;
+        }
         let size = log.prices.of(Unit::Tokens, call.load) / log.typical_cost(Unit::Tokens);
         self.excess_size += (size.min(3.0) - 1.0 - self.excess_size) / 8.0;
         let (number, unit) = (call.mark.number(), self.unit());
@@ -307,7 +312,9 @@ impl Loss {
         let (since, fewest) = self.suspects;
         let full = (fewest > 0 && !self.is_cap_refuted && !refusal.is_explicit).then_some(fewest);
         let mut blocked = Blocked::new(call.mark.at, cruise, full, cause);
-        (blocked.suspected_at, blocked.may_be_outage) = (since, is_new && refusal.is_overload);
+        blocked.suspected_at = since;
+        blocked.outage_from =
+            (refusal.is_overload).then_some(if is_new { now } else { now + RELAPSE });
         blocked.refuse(call, refusal);
         self.state = State::Blocked(blocked);
     }
@@ -410,10 +417,10 @@ impl Loss {
         self.named.unwrap_or(by_size)
     }
 
-    /// The provider is down. Its overloads teach a limit only if they come back with the traffic.
-    pub(super) fn note_outage(&mut self) {
+    /// The provider is down. Its overloads teach a limit only if they come and go with the traffic.
+    pub(super) fn note_outage(&mut self, now: Seconds) {
         if let State::Blocked(blocked) = &mut self.state
-            && blocked.may_be_outage
+            && blocked.outage_from.is_some_and(|from| now >= from)
         {
             blocked.cause = Cause::Outage;
         }

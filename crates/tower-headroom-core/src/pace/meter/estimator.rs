@@ -77,9 +77,10 @@ impl Meter {
 
     /// Whether the success of `call` shows that this limit has changed or is no longer reported.
     pub(super) fn is_replaced(&self, call: Mark, quota: &Quota) -> bool {
+        let is_overdue = call.at - self.history.latest.sample.answered_at >= MINUTE;
         call.number() > self.history.latest.sample.sent.number()
             && !quota.iter().any(|(unit, it)| self.is_for(unit, it))
-            && (!self.is_routine || quota.get(self.unit).is_some())
+            && (!self.is_routine || is_overdue || quota.get(self.unit).is_some())
     }
 
     pub(super) fn has_lapsed(&self, now: Seconds) -> bool {
@@ -162,9 +163,11 @@ impl Meter {
         if !is_continuous && !is_first {
             expected = expected.min(sample.remaining());
         }
-        let remaining = self.believed(sample, &placed, expected, log);
+        let counted = self.own_count(&placed, log);
+        let remaining = self.believed(sample, &placed, counted.unwrap_or(expected));
         if is_continuous {
-            let step = self.step(&placed, foreseen, remaining);
+            let mut step = self.step(&placed, foreseen, remaining);
+            step.lost = counted.map_or(step.lost, |_| step.spent);
             self.errors.note(Step {
                 latency,
                 miss,
@@ -252,14 +255,19 @@ impl Meter {
         }
     }
 
+    /// A sliding log's level by our own sends alone, if the reading leaves no room for anyone else's.
+    fn own_count(&self, placed: &Placed, log: &Log) -> Option<f64> {
+        let (AnyShape::Sliding(sliding), Unit::Requests) = (self.model.shape, self.unit) else {
+            return None;
+        };
+        let (mark, guard) = (placed.anchor.mark, sliding.guard(self.capacity));
+        let left = |length| self.capacity - log.spent(self.unit, log.at(mark.at - length), mark);
+        (left(sliding.length + guard) < placed.levels.end).then(|| left(sliding.length))
+    }
+
     /// The level to anchor on. Our own count stands while the reading agrees with it, as that is
     /// rounded and may be out of order.
-    fn believed(&self, sample: &Sample, placed: &Placed, mut expected: f64, log: &Log) -> f64 {
-        if let (AnyShape::Sliding(sliding), Unit::Requests) = (self.model.shape, self.unit) {
-            let mark = placed.anchor.mark;
-            let counted = log.spent(self.unit, log.at(mark.at - sliding.length), mark);
-            expected = expected.min(self.capacity - counted);
-        }
+    fn believed(&self, sample: &Sample, placed: &Placed, expected: f64) -> f64 {
         let exact = (self.bucket()).and_then(|bucket| sample.exact_level(bucket, self.capacity));
         let shift = exact.map_or(0.0, |exact| exact - sample.remaining());
         let most = placed.levels.end + exact.map_or(0.0, |_| shift - 1.0 + INSTANT);

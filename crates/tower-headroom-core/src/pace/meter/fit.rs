@@ -281,9 +281,11 @@ impl Evidence<'_> {
             // The provider's clock may be ahead of its `Date`.
             from_call.map(|span| span.min(MINUTE)),
         ];
+        // A length that is too short is soon refused, so with only waits to go by, lean that way.
+        let slack = if longest.is_some() { JITTER / 2.0 } else { 0.0 };
         let mut lengths = Vec::new();
         for guess in guesses.into_iter().flatten() {
-            let length = (guess + JITTER / 2.0)
+            let length = (guess + slack)
                 .floor()
                 .min(longest.map_or(f64::MAX, f64::ceil))
                 .max(1.0);

@@ -147,7 +147,7 @@ impl Sample {
             .map(|reset| capacity - reset.as_secs_f64() * bucket.rate)
             .filter(|level| *level < remaining + 1.0 && (*level >= remaining || remaining == 0.0));
         let by_wait = (self.wait.filter(|_| remaining == 0.0))
-            .map(|wait| self.cost - (wait - 1.0) * bucket.rate)
+            .map(|wait| self.cost - (wait - f64::from(wait.fract() == 0.0)) * bucket.rate)
             .filter(|level| *level < 0.0);
         by_reset.or(by_wait).map(|level| level.max(-capacity))
     }

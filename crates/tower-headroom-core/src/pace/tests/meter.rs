@@ -78,7 +78,7 @@ fn a_buckets_rate_follows_from_its_resets() {
     });
     let (accepted, refused) = counts(&calls);
     assert!(
-        accepted >= 335.0 && refused <= 2.0,
+        accepted >= 335.0 && refused <= 5.0,
         "{accepted} and {refused}"
     );
     assert_near(

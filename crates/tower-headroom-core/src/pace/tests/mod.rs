@@ -154,15 +154,14 @@ fn a_lane_with_no_limit_has_no_top_speed_and_never_delays_a_lone_call() {
 }
 
 #[test]
-fn a_slowdown_halves_the_rate_and_lapses() {
+fn a_slowdown_halves_the_rate_once_for_each_flight_and_lapses() {
     let mut pace = Pace::default();
-    let receipts: Vec<_> = (0..20)
-        .map(|n| pace.send(f64::from(n) / 20.0, one_call(), 0))
-        .collect();
+    let send = |n| pace.send(f64::from(n) / 20.0, one_call(), 0);
+    let receipts: Vec<_> = (0..20).map(send).collect();
     for receipt in &receipts[18..] {
         pace.observe(0.99, receipt, &Verdict::new(Kind::SlowDown));
     }
     assert_near(pace.refused_rate().unwrap(), 10.0, 0.1);
-    pace.advance(1_000.0);
+    pace.send(3.0, one_call(), 0);
     assert_eq!(pace.refused_rate(), None);
 }
