@@ -57,7 +57,6 @@ fn bad_chat(n: usize) -> Request<String> {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "the pacer does not meet this yet"]
 async fn an_input_that_always_fails_harms_no_other() {
     let daily_path = json!({"message": "Too many requests", "path": "/api/reports/daily"});
     for failure in [
@@ -98,7 +97,6 @@ async fn one_402_costs_a_burst_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "the pacer does not meet this yet"]
 async fn a_few_requests_that_are_always_throttled_do_not_stop_their_lane() {
     let client = HeadroomLayer::new().layer(failing_the_bad(Reply::rate_limited()));
     let _bad = client.burst(3, bad_chat);
@@ -109,7 +107,6 @@ async fn a_few_requests_that_are_always_throttled_do_not_stop_their_lane() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "the pacer does not meet this yet"]
 async fn a_hint_holds_only_its_request_if_the_headers_show_room() {
     let failure = error(
         429,

@@ -125,7 +125,6 @@ async fn people_beyond_both_quotas_are_still_refused_early() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "the pacer does not meet this yet"]
 async fn a_backlog_does_not_push_people_off_the_primary() {
     let limit = Limit::per_minute(200_000).starting_with(secs(5.0));
     let provider = Provider::new(

@@ -152,7 +152,6 @@ async fn runs_of_server_errors_leave_no_lasting_limit() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "the pacer does not meet this yet"]
 async fn a_lock_timeout_does_not_cut_the_ceiling() {
     let advice = "Another request holds this object. Avoid concurrent changes to it.";
     let mock = Mock::new([error(429, "lock_timeout", advice)]);
