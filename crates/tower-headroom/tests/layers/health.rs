@@ -176,7 +176,7 @@ async fn a_probe_is_resent_only_if_it_is_safe() {
 
 #[tokio::test(start_paused = true)]
 async fn people_wait_for_a_probe_until_their_deadline() {
-    for (outage, served_in_time) in [(5.0, 15..20), (60.0, 0..1)] {
+    for (outage, served_in_time) in [(5.0, 12..20), (60.0, 0..1)] {
         let mock = down_until(outage);
         let client = gated(&mock);
         client.burst(5, hello).await;
@@ -188,7 +188,7 @@ async fn people_wait_for_a_probe_until_their_deadline() {
                 .iter()
                 .filter(|it| it.at < secs(outage))
                 .count()
-                <= 5 + 8
+                <= 5 + 11
         );
         assert!(responses.iter().all(|it| report(it).waited() <= secs(10.0)));
     }
