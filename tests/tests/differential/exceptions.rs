@@ -22,6 +22,9 @@ const PATIENCE: u64 = 10_000;
 /// The longest gap between the probes of a closed scope.
 const PROBE_GAP: u64 = 5_000;
 
+/// How long a rate takes to climb back after `slow_down`.
+const CLIMB: u64 = 300_000;
+
 const MINUTE: u64 = 60_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,8 +33,12 @@ pub(crate) enum Exception {
     OwnLimit,
     /// The provider had asked for a wait.
     Hint,
+    /// The provider had asked for a lower rate.
+    SlowDown,
     /// People asked for more than a limit allows, so some were refused early.
     Overload,
+    /// The call queued for a limit behind one that the plain loop dropped and the preset served.
+    Backlog,
     /// A scope had really been closed, and no probe had yet shown that it was open again.
     ProbeGap,
     /// The harm goes away when the retry budget is endless.
@@ -68,6 +75,12 @@ impl Evidence<'_> {
                 .collect();
             if allows(Exception::OwnLimit) {
                 spans.extend(self.own_limit_spans(call));
+            }
+            if allows(Exception::Backlog) {
+                spans.extend(self.backlog(call));
+            }
+            if allows(Exception::SlowDown) {
+                spans.extend(self.slowdowns(call));
             }
             if allows(Exception::ProbeGap) {
                 spans.extend(self.probe_gaps(call));
@@ -117,6 +130,43 @@ impl Evidence<'_> {
             .windows(limit as usize / 2)
             .filter(|run| run[run.len() - 1] < run[0] + MINUTE);
         full.map(|run| run[run.len() - 1]..run[0] + MINUTE + 1_000)
+            .collect()
+    }
+
+    /// A background call's whole wait, if some of it went to a call that only the preset served.
+    fn backlog(&self, call: &Call) -> Option<Range<u64>> {
+        let own = self.ours.outcomes[call.id];
+        let wait = own.start..own.served_at?;
+        let was_ahead = |send: &Exchange| {
+            let other = self.ours.outcomes[send.call];
+            other.served_at.is_some_and(|at| at <= wait.end)
+                && other.end > wait.start
+                && self.is_lost_to_a_limit_on(call, send)
+        };
+        let is_background = call.flow.workload == Workload::Background;
+        (is_background && self.plain.sends.iter().any(was_ahead)).then_some(wait)
+    }
+
+    /// Whether a limit that covers `call` refused this send of the plain loop, which then gave up.
+    fn is_lost_to_a_limit_on(&self, call: &Call, send: &Exchange) -> bool {
+        let Some((_, fault)) = send.failure else {
+            return false;
+        };
+        self.plain.outcomes[send.call].served_at.is_none()
+            && self.world.lanes(call).into_iter().any(|lane| {
+                lane.account == send.lane.account && self.is_limited_by(fault, call, lane)
+            })
+    }
+
+    /// The time after each `slow_down` on one of the call's lanes.
+    fn slowdowns(&self, call: &Call) -> Vec<Range<u64>> {
+        let lanes = self.world.lanes(call);
+        let asks = |send: &&Exchange| {
+            matches!(send.failure, Some((Failure::SlowDown, _))) && lanes.contains(&send.lane)
+        };
+        let sends = self.ours.sends.iter().filter(asks);
+        sends
+            .map(|it| it.answered_at..it.answered_at + CLIMB)
             .collect()
     }
 
@@ -201,14 +251,8 @@ impl Evidence<'_> {
     /// Whether a person called while the plain loop was losing calls to a limit that covers them.
     fn is_overloaded(&self, call: &Call) -> bool {
         let start = self.ours.outcomes[call.id].start;
-        let lanes = self.world.lanes(call);
         let shows_overload = |send: &Exchange| {
-            send.at.abs_diff(start) <= PATIENCE
-                && self.plain.outcomes[send.call].served_at.is_none()
-                && send.failure.is_some_and(|(_, fault)| {
-                    let shares = |lane: &&Lane| lane.account == send.lane.account;
-                    (lanes.iter().filter(shares)).any(|lane| self.is_limited_by(fault, call, *lane))
-                })
+            send.at.abs_diff(start) <= PATIENCE && self.is_lost_to_a_limit_on(call, send)
         };
         call.flow.workload == Workload::Interactive && self.plain.sends.iter().any(shows_overload)
     }

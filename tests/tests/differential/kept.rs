@@ -45,3 +45,30 @@ fn the_end_of_a_short_outage_is_noticed_soon() {
         Outage { scope: All, failure: ConnectionRefused, percent: 100, start: 6_406, length: 2_098 },
     ] });
 }
+
+#[test]
+fn one_request_that_is_refused_again_and_again_teaches_no_limit() {
+    check(World { luck: 149, setup: vec![], flows: vec![
+        Flow { calls: 12, arrivals: Loop { workers: 1, pause: 0 }, ..Flow::USUAL },
+    ], faults: vec![
+        Always(Inputs { percent: 20 }, OverloadedInA200),
+    ] });
+}
+
+#[test]
+fn after_a_hold_a_request_that_has_not_failed_goes_first() {
+    check(World { luck: 835, setup: vec![], flows: vec![
+        Flow { calls: 21, ..Flow::USUAL },
+    ], faults: vec![
+        Always(Inputs { percent: 10 }, ThrottledFor(2)),
+    ] });
+}
+
+#[test]
+fn single_refusals_for_concurrency_cut_no_ceiling() {
+    check(World { luck: 996, setup: vec![], flows: vec![
+        Flow { calls: 100, workload: Interactive, latency: 20_000, ..Flow::USUAL },
+    ], faults: vec![
+        Always(Inputs { percent: 10 }, TooManyAtOnce),
+    ] });
+}

@@ -104,14 +104,16 @@ pub(crate) fn judge(world: &World) -> Verdict {
 fn judge_with(world: &World, budget: Budget) -> Verdict {
     use Exception::*;
     // Fewest first, so that only the exceptions that a world needs are counted.
-    const GRANTS: [&[Exception]; 7] = [
+    const GRANTS: [&[Exception]; 9] = [
         &[],
         &[OwnLimit],
         &[Hint],
         &[Overload],
         &[ProbeGap],
+        &[SlowDown],
+        &[Backlog],
         &[Hint, Overload],
-        &[OwnLimit, Hint, Overload, ProbeGap],
+        &[OwnLimit, Hint, SlowDown, Overload, Backlog, ProbeGap],
     ];
     let calls = &world.calls();
     let mut rounds: [Vec<Vec<Harm>>; GRANTS.len()] = Default::default();

@@ -78,7 +78,7 @@ async fn an_input_that_always_fails_harms_no_other() {
         ),
         Reply::new(429).json(&daily_path),
         Reply::rate_limited(),
-        error(429, "slow_down", "Reduce your rate."),
+        error(429, "rate_limit_exceeded", "Too many concurrent requests."),
         Reply::new(500),
         Reply::overloaded(),
     ] {

@@ -49,7 +49,7 @@ pub(crate) struct Run {
 
 impl Run {
     /// Whether it has `least` different sources, and more where failures are common.
-    pub(super) fn proves(self, least: usize) -> bool {
+    pub(crate) fn proves(self, least: usize) -> bool {
         self.sources >= least.max(self.by_chance)
     }
 }

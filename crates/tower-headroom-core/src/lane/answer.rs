@@ -59,6 +59,9 @@ impl Lane {
         let failing_since = self.failing.map_or(now, |(since, _)| since);
         self.failing = (verdict.kind != Kind::Ok).then_some((failing_since, now));
         let Some(block) = block_for(answer) else {
+            if answer.failed_before.is_some() {
+                self.refusals.iter_mut().for_each(|it| it.note_cure(now));
+            }
             self.pass(now, ticket, verdict, account);
             return Advice::default();
         };
@@ -107,12 +110,13 @@ impl Lane {
             paced: (ticket.paced).map(|(bucket, receipt)| (bucket, receipt.resent(is_resend))),
             ..*ticket
         };
-        let runs = (!is_own_fault).then_some((in_class, in_lane));
+        let is_telling = self.is_telling(now, verdict, [in_class, in_lane]) && !is_own_fault;
+        let runs = is_telling.then_some((in_class, in_lane));
         self.teach_pace(now, ticket, verdict, runs, barrier == Some(Block::Outage));
         let others = self.in_flight_everywhere().saturating_sub(1);
         if let Some(ceiling) = &mut self.ceiling
             && verdict.limit == Some(Limit::Concurrency)
-            && !is_own_fault
+            && is_telling
         {
             let (number, sent) = (ticket.in_lane.number, self.totals.0);
             ceiling.cut(now, number, sent, (ticket.beside, others));
@@ -122,6 +126,17 @@ impl Lane {
             paced: self.buckets.is_some(),
             blocked: barrier.is_some(),
             passed,
+        }
+    }
+
+    /// Whether a failure says enough to slow the lane down. A real limit soon refuses again, so
+    /// the weaker signs of one can wait for that.
+    fn is_telling(&mut self, now: Seconds, verdict: &Verdict, runs: [Run; 2]) -> bool {
+        let [for_concurrency, for_overload] = &mut self.refusals;
+        match verdict.kind {
+            _ if verdict.limit == Some(Limit::Concurrency) => for_concurrency.note(now, runs),
+            Kind::Overloaded if verdict.wait.is_some() => for_overload.note(now, runs),
+            _ => true,
         }
     }
 

@@ -6,6 +6,7 @@
 mod answer;
 mod buckets;
 mod prospect;
+mod refusals;
 mod sharing;
 
 use std::{collections::HashMap, hash::BuildHasher, num::NonZeroUsize};
@@ -52,6 +53,8 @@ pub struct Lane {
     buckets: Option<Buckets>,
     /// When a class may next test whether it really shares a low bucket, and the gap after that.
     trial: (Seconds, Seconds),
+    /// Those for concurrency and for overload, which are no evidence for each other.
+    refusals: [refusals::Refusals; 2],
     ceiling: Option<Ceiling>,
     in_flight: usize,
     /// When every slot was last taken.
