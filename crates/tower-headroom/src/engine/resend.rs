@@ -20,6 +20,9 @@ use crate::{
 /// How background work asks an empty budget again.
 const ASK_AGAIN: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(10));
 
+/// When a hold ends, the requests that have not failed get this long to leave first.
+const HEAD_START: Duration = Duration::from_millis(5);
+
 /// How often, and after what waits, a request goes to the same place again.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RetryPolicy {
@@ -336,7 +339,7 @@ impl RetryPolicy {
             let (floor, is_latest) = (hint.unwrap_or_default(), tried.route == route.0);
             // Where a lane holds the resend back, its queue spreads the calls better than jitter.
             let delay = match is_latest && failure.advice.blocked && !floor.is_zero() {
-                true => floor,
+                true => floor.saturating_add(HEAD_START),
                 false => backoff.delay(tried.sends, hint, rand::random()),
             };
             // A last attempt is worth making early, rather than not at all.
