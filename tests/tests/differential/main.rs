@@ -32,7 +32,6 @@ use crate::{
 const DEFAULT_SEEDS: Range<u64> = 0..100;
 
 #[test]
-#[ignore = "the pacer does not meet this yet"]
 fn random_worlds_come_to_no_harm() {
     let to_shrink = env::var("SHRINK").map_or(3, |count| count.parse().unwrap());
     let mut summary = BTreeMap::<String, usize>::new();

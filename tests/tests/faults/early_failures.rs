@@ -1,11 +1,12 @@
 //! Until an inference call's first output, a failure is a failure, whatever the status said.
 
+use futures_util::future::join_all;
 use http::Request;
 use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::time::Instant;
 use tower::ServiceExt;
-use tower_headroom::{HeadroomLayer, Kind};
+use tower_headroom::{BatchLayer, HeadroomLayer, Kind};
 use tower_headroom_test::{Mock, Reply};
 
 use crate::support::*;
@@ -96,6 +97,17 @@ async fn it_is_resent_only_once_as_it_may_have_been_billed() {
     let response = client.oneshot(ask("Hello")).await.unwrap();
     assert_eq!(mock.calls().len(), 2);
     assert!(!response.status().is_success() || response.into_body().bytes().await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merged_answer_that_breaks_off_does_not_look_whole_to_its_members() {
+    let layer = HeadroomLayer::new().batch(BatchLayer::new());
+    let client = layer.layer(Mock::default().then_always(broken_off()));
+    let embed = |input| post("/v1/embeddings", json!({"model": "embed", "input": input}));
+    let calls = ["a", "b", "c"].map(|input| client.clone().oneshot(embed(input)));
+    for response in join_all(calls).await {
+        assert!(response.unwrap().into_body().bytes().await.is_err());
+    }
 }
 
 #[tokio::test(start_paused = true)]

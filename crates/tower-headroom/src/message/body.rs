@@ -188,6 +188,12 @@ impl Body {
         }
     }
 
+    /// Makes the body fail after the bytes that are buffered.
+    #[cfg(feature = "batch")]
+    pub(crate) fn cut_off(&mut self) {
+        self.rest = Rest::Failed(BodyError("the answer broke off".into()));
+    }
+
     /// Shows `see` every chunk, and drops it when the body ends or is dropped.
     pub(crate) fn tap(self, mut see: impl FnMut(&Bytes) + Send + 'static) -> Self {
         if self.is_whole() {

@@ -151,10 +151,13 @@ impl<N: Next> Merger<N> {
             .collect();
         let (head, body) = response.into_parts();
         for member in members {
-            member.finish(
-                &call,
-                Ok(parts::respond(&head, body.buffered().clone(), size)),
-            );
+            let mut copy = parts::respond(&head, body.buffered().clone(), size);
+            // Only its broken end shows that such a 200 has failed.
+            if head.status.is_success() && body.has_failed() {
+                copy.headers_mut().remove(http::header::CONTENT_LENGTH);
+                copy.body_mut().cut_off();
+            }
+            member.finish(&call, Ok(copy));
         }
         self.send(patient, None, round).await;
     }
