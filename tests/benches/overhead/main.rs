@@ -1,11 +1,12 @@
 //! What the layers cost for each call, beside their peers, against an in-process service.
 //!
-//! `cargo bench --bench overhead -- [calls|bodies|threads|scale|memory]` runs some of the parts.
+//! `cargo bench --bench overhead -- [calls|bodies|threads|scale|pools|memory]` runs some parts.
 
 mod bodies;
 mod calls;
 mod fixture;
 mod peers;
+mod pools;
 mod scale;
 mod timing;
 
@@ -17,10 +18,11 @@ fn main() {
     }
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
     // The comparison goes last, so that its verdict is the closing line.
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("bodies", bodies::run),
         ("threads", scale::threads),
         ("scale", scale::queues_and_lanes),
+        ("pools", pools::run),
         ("memory", scale::memory),
         ("calls", calls::run),
     ];
