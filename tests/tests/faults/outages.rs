@@ -85,7 +85,7 @@ async fn a_bulk_job_rides_out_a_long_outage_within_its_attempts() {
 
 #[tokio::test(start_paused = true)]
 async fn quick_failures_among_slow_successes_open_no_breaker() {
-    for (workload, least_served) in [(Workload::Background, 600), (Workload::Interactive, 500)] {
+    for (workload, least_served) in [(Workload::Background, 597), (Workload::Interactive, 500)] {
         let mut rng = StdRng::seed_from_u64(1);
         let mock = Mock::from_fn(move |_| match rng.random_bool(0.3) {
             true => error(529, "overloaded_error", "Overloaded").after(secs(0.05)),

@@ -111,6 +111,10 @@ impl Run {
     }
 
     fn a_resend_waits_for_its_hint(&self, sends: &[&Send]) {
+        // A retry layer above a fallback hears only the hint of the answer that it is given.
+        if self.layout().has_above(&[Retry], &[Fallback]) {
+            return;
+        }
         // A timeout's error says nothing of the hint that the layer below it was waiting for.
         if self.layout().has_above(RESENDING, &[Timeout])
             && self.layout().has_above(&[Timeout], RESENDING)
