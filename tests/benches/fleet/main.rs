@@ -90,7 +90,7 @@ async fn race(options: &Options, redis: &mut Redis) -> Result<(), BoxError> {
         worker.start(&server.url(), &redis.url())?;
     }
 
-    let at = |time| tokio::time::sleep_until((started + time).into());
+    let at = |time: Duration| tokio::time::sleep_until((started + time).into());
     at(KILL_AT).await;
     workers.pop();
     at(REDIS_STOPS_AT).await;
