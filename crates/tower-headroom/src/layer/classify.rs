@@ -10,7 +10,7 @@ use crate::{
     message::Options,
 };
 
-/// Reads each response and leaves its [`Verdict`] in a [`Report`](crate::Report).
+/// Reads each response and leaves its [`Verdict`](crate::Verdict) in a [`Report`](crate::Report).
 ///
 /// It looks at the status, the headers and the start of the body, also for errors inside a 200 or
 /// before a stream's first content. The caller still gets every byte.
