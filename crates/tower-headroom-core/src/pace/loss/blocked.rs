@@ -6,9 +6,9 @@ use crate::{
     pace::{JITTER, Receipt, log::Mark},
 };
 
-/// Windows are a multiple of one of these many seconds. The first is also the longest gap between
-/// probes.
-const ROUND_TIMES: [Seconds; 4] = [60.0, 15.0, 5.0, 1.0];
+/// Windows are a multiple of one of these many seconds. The first two are also the longest gaps
+/// between probes.
+const ROUND_TIMES: [Seconds; 5] = [300.0, 60.0, 15.0, 5.0, 1.0];
 
 #[derive(Clone, Debug)]
 pub(super) struct Blocked {
@@ -21,6 +21,8 @@ pub(super) struct Blocked {
     pub(super) probe: Option<Receipt>,
     pub(super) probe_at: Seconds,
     failed_probes: u32,
+    /// The probes have come to be resends, as no waiter is left that has not failed.
+    is_short_of_attempts: bool,
     /// The accepted calls in flight, for as long as every refusal came with at least that many.
     pub(super) full: Option<usize>,
     pub(super) cause: Cause,
@@ -66,6 +68,7 @@ impl Blocked {
             probe: None,
             probe_at: since,
             failed_probes: 0,
+            is_short_of_attempts: false,
             full,
             cause,
             suspected_at: since,
@@ -80,6 +83,7 @@ impl Blocked {
             .probe
             .take_if(|probe| probe.mark == call.mark)
             .is_some();
+        self.is_short_of_attempts |= was_probe && call.is_resend && self.failed_probes >= 8;
         self.failed_probes += u32::from(was_probe);
         was_probe
     }
@@ -106,7 +110,7 @@ impl Blocked {
         let at = match wait {
             Some(wait) if self.failed_probes == 0 => now + wait,
             // The stated wait has proved too short, as it does when others are waiting it out too.
-            Some(wait) => now + wait.max((so_far / 2.0).min(ROUND_TIMES[0])),
+            Some(wait) => now + wait.max((so_far / 2.0).min(ROUND_TIMES[1])),
             None => self.unhinted(now, so_far, schedule),
         };
         self.probe_at = self.probe_at.max(at.min(now + LONGEST_SILENCE));
@@ -119,7 +123,14 @@ impl Blocked {
         };
         // The fewer calls a limit allows, the fewer may be spent on finding its end.
         let share = (8.0 / schedule.accepted.max(1.0)).clamp(0.25, 1.5);
-        let gap = (so_far * share).max(least).min(ROUND_TIMES[0]);
+        // Once every waiter has been refused, their attempts have to last.
+        let share = if self.is_short_of_attempts {
+            share.max(0.6)
+        } else {
+            share
+        };
+        let longest = ROUND_TIMES[usize::from(!self.is_short_of_attempts)];
+        let gap = (so_far * share).max(least).min(longest);
         let is_shut = f64::from(self.failed_probes) > (schedule.chance * 10.0).floor();
         if !is_shut || gap < if self.cruise.is_some() { 0.5 } else { 0.2 } {
             return now + gap;

@@ -201,8 +201,10 @@ impl Chance {
     /// Whether so many calls are still refused that pacing has been in vain. If so, that is taken
     /// for the share of chance.
     pub(super) fn outlasts_pacing(&mut self) -> bool {
-        let outlasts = self.recent.exceeds(SHARE_WORTH_PACING / 2.0)
-            && self.recent.share() > self.unpaced.min(0.6) * 0.85;
+        // Giving up on a real limit loses requests, so a second time takes more.
+        let least = SHARE_WORTH_PACING * if self.unavoidable > 0.0 { 1.0 } else { 0.5 };
+        let outlasts =
+            self.recent.exceeds(least) && self.recent.share() > self.unpaced.min(0.6) * 0.85;
         if outlasts {
             self.unavoidable = self.recent.share().min(self.unpaced).min(0.6);
             self.onsets.calls = MEMORY / 4.0;

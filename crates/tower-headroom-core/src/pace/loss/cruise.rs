@@ -37,7 +37,7 @@ pub(super) struct Cruise {
     paid_at: Seconds,
     /// The most calls a second that any stretch has lately proven.
     peak: f64,
-    /// Whether pacing has ever kept refusals rare, as it would not if they came by chance.
+    /// Whether the limit has stayed shut, or pacing has kept refusals rare. Chance does neither.
     pub(super) has_helped: bool,
 }
 
@@ -54,7 +54,7 @@ impl Cruise {
             burst: estimate.depth(),
             paid_at: now,
             peak: 0.0,
-            has_helped: false,
+            has_helped: estimate.window.is_some(),
         }
     }
 

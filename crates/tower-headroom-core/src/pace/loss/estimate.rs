@@ -68,6 +68,8 @@ pub(super) struct Estimate {
     opening: (Load, Seconds),
     /// How long it stays shut, if it does.
     pub(super) window: Option<Seconds>,
+    /// How many stretches in a row were refused almost at once, under the proven rate.
+    fragments: u32,
 }
 
 impl Estimate {
@@ -100,6 +102,7 @@ impl Estimate {
             likely: accepted * (1.0 / least_period),
             opening: (accepted, elapsed - stretch.blocked()),
             window,
+            fragments: 0,
         }
     }
 
@@ -141,9 +144,17 @@ impl Estimate {
         let mut opening = self.opening;
         let was_over = pace > self.proven.calls;
 
-        if let Some(window) = self.window {
+        // A window that keeps refusing after a few calls is a bucket that was in debt.
+        let is_fragment = amount(accepted) < amount(opening.0);
+        let is_tiny = amount(accepted) < amount(opening.0) / 10.0;
+        let fragments = if is_tiny && !was_over {
+            self.fragments + 1
+        } else {
+            0
+        };
+        let window = self.window.filter(|_| fragments < 3);
+        if let Some(window) = window {
             let by_window = self.by_window(stretch, unit, log);
-            let is_fragment = amount(accepted) < amount(opening.0);
             if is_fragment && !was_over {
                 // It says little by itself, but the estimate has been refused and must fall.
                 proven = by_window * (amount(proven) / amount(by_window)).sqrt().clamp(0.85, 1.0);
@@ -175,7 +186,8 @@ impl Estimate {
             over,
             likely: proven * (by_bucket / amount(proven)).max(1.0),
             opening,
-            window: self.window,
+            window,
+            fragments,
         }
     }
 

@@ -204,7 +204,9 @@ impl Meter {
     /// Whether the provider's own figures bear out a shortage, as opposed to our guesses at costs.
     pub(in crate::pace) fn is_confirmed(&self) -> bool {
         let is_counted = self.unit == Unit::Requests && self.gain() < 1.5;
-        self.is_dependable() && (self.is_low() || is_counted)
+        // How much a crowd of other clients will leave us is a guess as well.
+        let is_crowded = self.gain() > 3.0 * self.sharers;
+        self.is_dependable() && !is_crowded && (self.is_low() || is_counted)
     }
 
     pub(in crate::pace) fn share_left(&self, now: Seconds, log: &Log) -> f64 {
