@@ -181,6 +181,16 @@ impl Chance {
         best
     }
 
+    /// Whether more than one request has lately been refused.
+    pub(super) fn has_several(&self) -> bool {
+        self.recent.refusals - self.repeats.refusals > 1.5
+    }
+
+    /// Notes that the refusal about to be weighed is not its request's first.
+    pub(super) fn note_repeat(&mut self) {
+        self.repeats.refusals += 1.0;
+    }
+
     /// Leaves a call out of the runs, as it was not accepted and yet says nothing of the limit.
     pub(super) fn skip(&mut self, number: u64, was_refused: bool) {
         let bit = self.bit(number, false);

@@ -243,9 +243,12 @@ impl Loss {
         log: &Log,
     ) -> Option<Cause> {
         // However often one request is refused, it cannot show that there is a limit.
-        if call.is_resend && self.is_open() && !refusal.is_explicit {
+        if call.is_resend && self.is_open() && !refusal.is_explicit && !self.chance.has_several() {
             self.chance.skip(call.mark.number(), true);
             return None;
+        }
+        if call.is_resend {
+            self.chance.note_repeat();
         }
         let size = log.prices.of(Unit::Tokens, call.load) / log.typical_cost(Unit::Tokens);
         self.excess_size += (size.min(3.0) - 1.0 - self.excess_size) / 8.0;
