@@ -110,7 +110,10 @@ impl Lane {
             paced: (ticket.paced).map(|(bucket, receipt)| (bucket, receipt.resent(is_resend))),
             ..*ticket
         };
-        let is_telling = self.is_telling(now, verdict, [in_class, in_lane]) && !is_own_fault;
+        // Under a limit that no header shows, sound requests are refused again while others pass.
+        let is_limited = (self.bucket(ticket.bucket())).is_some_and(|it| it.pace.has_met_limit());
+        let is_telling =
+            self.is_telling(now, verdict, [in_class, in_lane]) && (is_limited || !is_own_fault);
         let runs = is_telling.then_some((in_class, in_lane));
         self.teach_pace(now, ticket, verdict, runs, barrier == Some(Block::Outage));
         let others = self.in_flight_everywhere().saturating_sub(1);

@@ -279,6 +279,11 @@ impl Pace {
         }
     }
 
+    /// Whether refusals have shown a limit that no header describes, and it has not lapsed.
+    pub(crate) fn has_met_limit(&self) -> bool {
+        self.loss.as_deref().is_some_and(|loss| !loss.is_open())
+    }
+
     fn succeed(&mut self, now: Seconds, call: &Receipt) {
         let weight = if self.latency == 0.0 { 1.0 } else { 0.1 };
         self.latency += (now - call.mark.at - self.latency) * weight;

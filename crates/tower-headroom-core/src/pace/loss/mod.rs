@@ -288,7 +288,8 @@ impl Loss {
                 self.suspects.1.min(refusal.in_flight),
             ),
         };
-        let is_on_trial = matches!(&self.state, State::Cruising(cruise) if !cruise.has_helped);
+        // Refusals at a pace that was never accepted do not show that pacing is in vain.
+        let is_on_trial = matches!(&self.state, State::Cruising(cruise) if !cruise.has_helped && cruise.is_proven(now));
         if is_run && is_on_trial && !refusal.is_explicit && self.chance.outlasts_pacing() {
             self.state = State::Open;
             return None;
