@@ -87,6 +87,20 @@ fn several_clients_on_a_tiny_quota_lose_hardly_a_request() {
     }
 }
 
+/// Resends are refused again while other calls pass, which must not pass for their own fault.
+#[test]
+fn resends_are_paced_under_a_silent_limit() {
+    let world = World {
+        workers: 100,
+        length: Duration::from_secs(1_800),
+        ..World::new("", Dialect::Silent, Quota::requests_per_minute(60))
+    };
+    let world = world.with(|provider| provider.latency(Duration::from_secs(10), 0.4));
+    let runs: Vec<_> = (0..4).into_par_iter().map(|seed| world.run(seed)).collect();
+    let refused: Vec<_> = runs.iter().map(|run| run.refused).collect();
+    assert!(refused.iter().sum::<f64>() / 4.0 <= 4.0, "{refused:?}");
+}
+
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn a_burst_gets_through_nginx_with_few_refusals() {

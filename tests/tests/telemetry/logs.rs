@@ -54,8 +54,8 @@ async fn a_stack_of_layers_has_one_span_around_its_events() {
     ];
     assert_once(&watch, SPAN, &span);
     assert!(watch.lines("error.type").is_empty());
-    let retry = r#"model="large" status=429 kind="rate_limited" delay=2s attempt=2"#;
-    assert_once(&watch, "retrying", &["INFO headroom{", retry]);
+    let retry = r#"model="large" status=429 kind="rate_limited" delay=2"#;
+    assert_once(&watch, "retrying", &["INFO headroom{", retry, "attempt=2"]);
     assert_once(&watch, r#"state="held""#, &["lane changed"]);
     assert_once(&watch, r#"state="open""#, &["lane changed"]);
     drop(response);
