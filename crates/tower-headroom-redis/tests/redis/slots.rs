@@ -72,7 +72,8 @@ async fn a_learned_ceiling_reaches_a_newcomer() {
     let redis = Redis::start();
     let refusal = Reply::new(429).body(r#"{"error":{"message":"Too many concurrent requests"}}"#);
     let mock = Mock::new(vec![Reply::ok().after(secs(60.0)); 4]).then_always(refusal);
-    let _work = Process::new(&redis, &mock).keep_busy(5, "a");
+    // One refused request would not show a ceiling.
+    let _work = Process::new(&redis, &mock).keep_busy(10, "a");
     until_stored(&redis, "ceiling").await;
 
     let newcomer = Process::new(&redis, &Mock::new([]));
