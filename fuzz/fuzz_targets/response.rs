@@ -61,7 +61,7 @@ impl Run {
         let tickets = [(); TOGETHER].map(|()| {
             let path = self.wait_for_turn(route, load);
             self.lane
-                .send(self.now, path, load, Some(&mut self.account))
+                .send(self.now, path, load, false, Some(&mut self.account))
         });
         for ticket in tickets.iter().rev() {
             (self.now, self.requests) = (self.now + latency, self.requests + 1);
@@ -90,6 +90,8 @@ impl Run {
             interactive: false,
             arrived: self.now,
             deadline: None,
+            is_among_resends: false,
+            failures: 0,
             spare_attempts: None,
         };
         for _ in 0..MOST_WAITS {

@@ -28,6 +28,10 @@ pub struct Applicant {
     pub arrived: Seconds,
     /// When it must have left.
     pub deadline: Option<Seconds>,
+    /// Whether it and all that wait with it have failed before.
+    pub is_among_resends: bool,
+    /// Its attempts so far.
+    pub failures: u32,
     /// The attempts that it and those behind it can spend on probes, if they have to make them
     /// last.
     pub spare_attempts: Option<u32>,
@@ -63,6 +67,8 @@ pub(crate) struct Sent {
     /// Its place in the scope's sending order, from 1.
     pub(crate) number: u64,
     pub(crate) at: Seconds,
+    /// The calls before it that had passed, or were still in flight.
+    pub(crate) passed: u64,
     /// It passed a barrier to test it.
     pub(crate) is_probe: bool,
 }
@@ -127,6 +133,7 @@ impl Health {
             self.barriers = None;
         }
         Sent {
+            passed: self.not_failed(),
             number: self.breaker.send(),
             at: now,
             is_probe,

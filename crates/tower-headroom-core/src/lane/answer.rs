@@ -35,8 +35,8 @@ pub struct Advice {
     pub paced: bool,
     /// A barrier stands, so a resend will wait in the queue.
     pub blocked: bool,
-    /// A count of the calls that have got through. If it has grown by the request's next failure,
-    /// the fault is the request's own.
+    /// A count of the calls that had got through when the request was first sent. If it has grown
+    /// by a later failure, the fault is the request's own.
     pub passed: u64,
 }
 
@@ -105,15 +105,12 @@ impl Lane {
         let barrier = barrier
             .or(self.health.barriers(now).next())
             .map(|it| it.block);
-        let is_resend = answer.failed_before.is_some();
-        let ticket = &Ticket {
-            paced: (ticket.paced).map(|(bucket, receipt)| (bucket, receipt.resent(is_resend))),
-            ..*ticket
-        };
-        // Under a limit that no header shows, sound requests are refused again while others pass.
-        let is_limited = (self.bucket(ticket.bucket())).is_some_and(|it| it.pace.has_met_limit());
-        let is_telling =
-            self.is_telling(now, verdict, [in_class, in_lane]) && (is_limited || !is_own_fault);
+        // At a limit, sound requests too are refused again while others pass.
+        let is_low = verdict.quota.iter().next().is_some() && !has_room(&verdict.quota);
+        let is_heard = !is_own_fault
+            || is_low
+            || (self.bucket_mut(ticket.bucket())).is_some_and(|it| it.pace.hears_repeat());
+        let is_telling = self.is_telling(now, verdict, [in_class, in_lane]) && is_heard;
         let runs = is_telling.then_some((in_class, in_lane));
         self.teach_pace(now, ticket, verdict, runs, barrier == Some(Block::Outage));
         let others = self.in_flight_everywhere().saturating_sub(1);
@@ -128,7 +125,7 @@ impl Lane {
             hint,
             paced: self.buckets.is_some(),
             blocked: barrier.is_some(),
-            passed,
+            passed: answer.failed_before.unwrap_or(ticket.in_class.passed),
         }
     }
 
@@ -236,7 +233,7 @@ impl Lane {
                 pace.observe(now, receipt, verdict);
             } else {
                 pace.advance(now);
-                let receipt = pace.send(now, ticket.load, 0);
+                let receipt = pace.send(now, ticket.load, 0, receipt.is_resend);
                 pace.observe(now, &receipt, verdict);
                 pace.release();
             }
@@ -245,7 +242,7 @@ impl Lane {
             }
         }
         if taught != Some(*left_by) {
-            self.dismiss(now, ticket, is_refusal);
+            self.dismiss(now, ticket, is_refusal || taught.is_some());
             // The assumption was wrong, so the next class deserves a trial soon.
             self.trial = taught.map_or(self.trial, |_| Default::default());
         }

@@ -181,6 +181,7 @@ impl Lane {
         now: Seconds,
         path: Path,
         load: Load,
+        is_resend: bool,
         account: Option<&mut Health>,
     ) -> Ticket {
         let class = self.class_mut(now, path.class);
@@ -192,7 +193,7 @@ impl Lane {
         let paced = self.bucket_mut(path.bucket).map(|bucket| {
             bucket.note_use(now, path.class);
             bucket.in_flight += 1;
-            bucket.pace.send(now, load, bucket.in_flight - 1)
+            bucket.pace.send(now, load, bucket.in_flight - 1, is_resend)
         });
         if path.is_trial {
             let gap = (self.trial.1 * 2.0).clamp(1.0, crate::LONGEST_SILENCE);

@@ -125,9 +125,10 @@ impl Lane {
         if let Some(bucket) = self.bucket(path.bucket) {
             let pace = &bucket.pace;
             let demand = Demand {
-                load,
+                load: load.after(who.failures),
                 ahead,
                 may_use_reserve: who.interactive,
+                attempts: (who.spare_attempts.zip(who.deadline)).filter(|_| who.is_among_resends),
             };
             if !path.is_trial {
                 prospect.room_at = pace.room_at(now, demand);
@@ -196,6 +197,11 @@ impl Lane {
     pub fn latency(&self, now: Seconds) -> Option<Seconds> {
         let usual = self.latency.filter(|(_, at)| now - at < LATENCY_LIFE);
         usual.map(|(latency, _)| latency)
+    }
+
+    /// When a call of the class on `path` last left.
+    pub fn sent_at(&self, path: Path) -> Seconds {
+        self.classes.get(&path.class).map_or(0.0, |it| it.sent_at)
     }
 
     /// How long the lane has had calls out without any answer.

@@ -44,6 +44,12 @@ impl Load {
         self.calls
     }
 
+    /// The room to wait for after so many `failures`. A request that keeps being refused may be
+    /// dearer than it seems, and has fewer attempts left to risk.
+    pub(crate) fn after(self, failures: u32) -> Self {
+        self * (0.75 * f64::from(failures)).max(1.0)
+    }
+
     /// The larger of each part.
     pub(super) fn max(self, other: Self) -> Self {
         Self {

@@ -50,6 +50,8 @@ pub(crate) struct Demand {
     pub(crate) ahead: Load,
     /// Whether it is interactive, and so may use the reserve.
     pub(crate) may_use_reserve: bool,
+    /// If only resends wait, the attempts that they can spare, and until when those have to last.
+    pub(crate) attempts: Option<(u32, Seconds)>,
 }
 
 /// What is known of one limit.
@@ -75,17 +77,12 @@ pub(crate) struct Receipt {
     run: Mark,
     /// The calls in flight as it left.
     beside: usize,
+    /// The accepted calls that had ended by then.
+    ended: f64,
     /// Its request has failed before.
-    is_resend: bool,
+    pub(crate) is_resend: bool,
     /// Traffic was growing as fast as the ramp allows.
     is_ramping: bool,
-}
-
-impl Receipt {
-    /// The same, for a request that has or has not failed before.
-    pub(crate) fn resent(self, is_resend: bool) -> Self {
-        Self { is_resend, ..self }
-    }
 }
 
 /// The pace of one lane.
@@ -176,6 +173,7 @@ impl Pace {
             load: self.log.typical(),
             ahead: self.log.typical() * OPENING,
             may_use_reserve: true,
+            attempts: None,
         };
         let bounds = self
             .bounds(now, demand)
@@ -209,7 +207,13 @@ impl Pace {
     }
 
     /// Records a send, made while `beside` other calls are in flight.
-    pub(crate) fn send(&mut self, now: Seconds, load: Load, beside: usize) -> Receipt {
+    pub(crate) fn send(
+        &mut self,
+        now: Seconds,
+        load: Load,
+        beside: usize,
+        is_resend: bool,
+    ) -> Receipt {
         // What comes back during a wait for room leaves by the ramp, in case the model is wrong.
         if let Some(rate) = self.meters.send(now, &self.log) {
             self.ramp.restart(rate);
@@ -219,12 +223,14 @@ impl Pace {
         self.in_flight = beside + 1;
 
         let is_modelled = !self.meters.is_empty() || self.loss.is_some();
+        let accepted = self.log.between(Mark::default(), self.log.last()).calls;
         let call = Receipt {
             mark: self.log.record(now, load, is_modelled),
             load,
             run: self.log.run(),
             beside,
-            is_resend: false,
+            ended: accepted - beside as f64,
+            is_resend,
             is_ramping,
         };
         self.loss
@@ -271,6 +277,7 @@ impl Pace {
         };
         if is_for_rate {
             self.refused_after = Some(self.log.last().number());
+            self.ramp.refuse();
         }
         if is_for_rate && !self.meters.account_for(response, &self.log) {
             self.refuse(now, call, verdict);
@@ -279,15 +286,20 @@ impl Pace {
         }
     }
 
-    /// Whether refusals have shown a limit that no header describes, and it has not lapsed.
-    pub(crate) fn has_met_limit(&self) -> bool {
-        self.loss.as_deref().is_some_and(|loss| !loss.is_open())
+    /// Notes that a request was refused again while other calls passed, and returns whether that
+    /// can still be the doing of a limit that no header describes.
+    pub(crate) fn hears_repeat(&mut self) -> bool {
+        self.loss.as_deref_mut().is_some_and(Loss::hears_repeat)
     }
 
     fn succeed(&mut self, now: Seconds, call: &Receipt) {
         let weight = if self.latency == 0.0 { 1.0 } else { 0.1 };
         self.latency += (now - call.mark.at - self.latency) * weight;
         self.tell_loss(|loss, lane| loss.succeed(now, call, lane));
+        if self.is_probing() {
+            return;
+        }
+        self.ramp.relax();
         if self.loss.as_deref().is_none_or(Loss::is_open) {
             match self.meters.ample_rate(&self.log) {
                 Some(rate) => self.ramp.lift(rate, || self.log.recent_calls(now)),
@@ -302,6 +314,7 @@ impl Pace {
         let spent = meter::spent_limit(call, verdict, &self.log).map(|(unit, _)| unit);
         let refusal = Refusal {
             wait,
+            is_spent: spent.is_some(),
             // A wait beside headers that show room may be for that request alone.
             is_explicit: spent.is_some() || wait.is_some() && verdict.quota.iter().next().is_none(),
 
@@ -311,7 +324,9 @@ impl Pace {
             unit: spent.or(verdict.limit.and_then(Limit::unit)),
             in_flight: self.in_flight.saturating_sub(1),
         };
-        let loss = self.loss.get_or_insert_with(|| Loss::new(call.run).into());
+        let loss = self
+            .loss
+            .get_or_insert_with(|| Loss::new(call, &self.log).into());
         loss.refuse(now, call, refusal, &self.log);
     }
 

@@ -17,7 +17,7 @@ pub(super) const OPENING: f64 = 8.0;
 const STEP: f64 = LN_2 / 0.2;
 
 /// Long prompts meet a limit on tokens sooner. From this many tokens on, they take half a step.
-const LONG_PROMPT: f64 = 3_000.0;
+pub(super) const LONG_PROMPT: f64 = 3_000.0;
 
 /// After this many seconds without a call, what the ramp reached says little of the present.
 const FORGET_AFTER: Seconds = 120.0;
@@ -64,6 +64,13 @@ impl Ramp {
         self.credit = self.credit.min(OPENING);
     }
 
+    /// Stores no burst for the present, as a refusal has come and a wait for it may follow.
+    pub(super) fn refuse(&mut self) {
+        if self.is_binding() {
+            self.burst = self.sharers.min(self.burst);
+        }
+    }
+
     /// A call uses up as much credit as one from every process.
     fn cost(&self) -> f64 {
         self.sharers.min(self.burst)
@@ -77,6 +84,11 @@ impl Ramp {
         // People arrive in clumps, so they may run a little ahead.
         let overdraft = if interactive { OPENING / 2.0 } else { 0.0 };
         self.at + (self.cost() - self.credit - overdraft).max(0.0) / self.rate
+    }
+
+    /// Lets bursts be stored again.
+    pub(super) fn relax(&mut self) {
+        self.burst = self.burst.max(OPENING);
     }
 
     /// Returns whether the ramp is what holds the lane back.

@@ -48,7 +48,6 @@ pub(super) struct Asking<'a> {
     pub(super) load: Load,
     /// The load before it, if that is to be counted.
     pub(super) ahead: Load,
-    pub(super) has_failed: bool,
     /// The queue that it stands in, and whether nobody is before it there.
     pub(super) queue: Option<QueueKey>,
     pub(super) is_first: bool,
@@ -179,9 +178,14 @@ impl Scheduler {
         // Neither the ramp nor a slow store is a reason to miss a deadline.
         prospect.turn_at = prospect.turn_at.min(asking.gives_up_at);
         let mut room_at = prospect.room_at;
-        if !prospect.is_confirmed {
-            // Nobody is turned away on a guess: the request tests it while there is still time.
-            room_at = room_at.min(who.arrived.midpoint(asking.gives_up_at));
+        // Nobody is turned away on a guess, nor background work with its attempts unspent: the
+        // request tests the estimate while there is still time.
+        if !prospect.is_confirmed || !who.interactive && who.failures > 0 {
+            let waits_from = match who.interactive {
+                true => who.arrived,
+                false => who.arrived.max(entry.lane.sent_at(path)),
+            };
+            room_at = room_at.min(waits_from.midpoint(asking.gives_up_at));
         }
         let is_bucket_ready =
             room_at.max(prospect.turn_at) <= now + INSTANT && !prospect.is_bucket_full;
@@ -254,7 +258,7 @@ impl Scheduler {
             let lane = lane(*index);
             // A member that is down needs its probe, but not from a request that cannot spare one.
             let health = match prospect.is_probe {
-                true if asking.has_failed => 2,
+                true if asking.who.failures > 0 => 2,
                 true => 0,
                 false => 1,
             };

@@ -42,7 +42,7 @@ impl Scheduler {
         &mut self,
         lane: LaneKey,
         path: Path,
-        load: Load,
+        (load, is_resend): (Load, bool),
         own_caps: &[Applied],
     ) -> Box<Admitted> {
         let (now, account) = (self.now, self.accounts.get_mut(&lane.account));
@@ -55,7 +55,7 @@ impl Scheduler {
             self.allowances.spend(now, applied, cost)
         };
         let charged = entry.caps.iter().chain(own_caps).map(spend).collect();
-        let ticket = entry.lane.send(now, path, load, account);
+        let ticket = entry.lane.send(now, path, load, is_resend, account);
         self.in_flight += 1;
         let is_scarce = entry.lane.are_slots_scarce(now, path) || self.rules.total_slots.is_some();
         Box::new(Admitted {

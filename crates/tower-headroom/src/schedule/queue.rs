@@ -66,6 +66,10 @@ pub(super) struct Queue {
     pub(super) interactive: bool,
     pub(super) load: Load,
     departed: Load,
+    /// The failed attempts of all its waiters together.
+    pub(super) failures: u64,
+    /// Its waiters that have not failed.
+    pub(super) untried: usize,
     /// Since when it has not been empty.
     pub(super) since: Seconds,
     /// Queues that want the same room take turns, in the order of this number.
@@ -174,10 +178,17 @@ impl Queues {
         }
         queue.places.insert(place);
         queue.load += entrant.load;
+        queue.failures += u64::from(entrant.failures);
+        queue.untried += usize::from(entrant.failures == 0);
+        let brings_attempts = entrant.failures == 0 && queue.untried == 1 && queue.len() > 1;
         let turn_after = queue.departed + ahead;
         let waiting = self.register(waiter, entrant);
         (waiting.place, waiting.turn_after) = (Some((key, place)), turn_after);
         (waiting.due, waiting.was_first) = (now, false);
+        // A head that was saving its attempts can now leave the probing to this request.
+        if brings_attempts {
+            self.wake_head(now, key);
+        }
     }
 
     /// About how much stands before `waiter`.
@@ -205,6 +216,8 @@ impl Queues {
         let was_head = queue.places.first() == Some(&place);
         queue.places.remove(&place);
         queue.load -= entrant.load;
+        queue.failures -= u64::from(entrant.failures);
+        queue.untried -= usize::from(entrant.failures == 0);
         if was_head {
             queue.departed += entrant.load;
         }

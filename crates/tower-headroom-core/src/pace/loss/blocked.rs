@@ -1,35 +1,38 @@
 //! A spent limit, and the single calls that find out when it lets calls through again.
 
-use super::{Refusal, cruise::Cruise};
+use super::{
+    RELAPSE, Refusal,
+    cruise::Cruise,
+    stretch::{SHUT, Stretch},
+};
 use crate::{
     LONGEST_SILENCE, Seconds,
-    pace::{JITTER, Receipt, log::Mark},
+    pace::{
+        JITTER, Receipt,
+        log::{Log, Mark},
+    },
 };
 
-/// Windows are a multiple of one of these many seconds. The first two are also the longest gaps
-/// between probes.
+/// Windows are a multiple of one of these many seconds.
 const ROUND_TIMES: [Seconds; 5] = [300.0, 60.0, 15.0, 5.0, 1.0];
 
 #[derive(Clone, Debug)]
 pub(super) struct Blocked {
-    /// When the first refused call left, and the last.
+    /// When the first refused call left.
     pub(super) since: Seconds,
-    pub(super) last_refused: Seconds,
+    /// Until when the limit is known to be spent, by refusals or by its own word.
+    pub(super) spent_at: Seconds,
     /// The pace that led to this.
     pub(super) cruise: Option<Cruise>,
     /// The probe that has not been refused so far.
     pub(super) probe: Option<Receipt>,
-    pub(super) probe_at: Seconds,
+    probe_at: Seconds,
     failed_probes: u32,
-    /// The probes have come to be resends, as no waiter is left that has not failed.
-    is_short_of_attempts: bool,
-    /// The accepted calls in flight, for as long as every refusal came with at least that many.
-    pub(super) full: Option<usize>,
+    /// When the latest refusal came back.
+    refused_at: Seconds,
     pub(super) cause: Cause,
-    /// When the refusals began that were at first in question.
-    pub(super) suspected_at: Seconds,
-    /// Whether a wait was stated.
-    pub(super) is_hinted: bool,
+    /// The refusals began while traffic was growing as fast as it may.
+    was_ramping: bool,
     /// If the provider calls it an overload, from when an open breaker shows it to be an outage.
     pub(super) outage_from: Option<Seconds>,
 }
@@ -45,6 +48,7 @@ pub(super) enum Cause {
 }
 
 /// What the gaps between probes depend on.
+#[derive(Clone, Copy)]
 pub(super) struct Schedule {
     /// Where the limit last began to let calls through.
     pub(super) start: Mark,
@@ -52,27 +56,22 @@ pub(super) struct Schedule {
     pub(super) accepted: f64,
     /// The share of calls that are refused by chance.
     pub(super) chance: f64,
+    /// Whether refused requests have been seen to pass later.
+    pub(super) trusts_resends: bool,
 }
 
 impl Blocked {
-    pub(super) fn new(
-        since: Seconds,
-        cruise: Option<Cruise>,
-        full: Option<usize>,
-        cause: Cause,
-    ) -> Self {
+    pub(super) fn new(since: Seconds, cruise: Option<Cruise>, cause: Cause) -> Self {
         Self {
             since,
-            last_refused: since,
+            spent_at: since,
             cruise,
             probe: None,
             probe_at: since,
             failed_probes: 0,
-            is_short_of_attempts: false,
-            full,
+            refused_at: since,
             cause,
-            suspected_at: since,
-            is_hinted: false,
+            was_ramping: false,
             outage_from: None,
         }
     }
@@ -83,37 +82,67 @@ impl Blocked {
             .probe
             .take_if(|probe| probe.mark == call.mark)
             .is_some();
-        self.is_short_of_attempts |= was_probe && call.is_resend && self.failed_probes >= 8;
         self.failed_probes += u32::from(was_probe);
         was_probe
     }
 
     pub(super) fn refuse(&mut self, call: &Receipt, refusal: &Refusal) {
-        self.last_refused = self.last_refused.max(call.mark.at);
-        self.is_hinted |= refusal.wait.is_some();
-        let was_probe = self.fail(call);
-        self.full = self.full.and_then(|full| match was_probe {
-            true => (call.beside >= full).then_some(full),
-            // Refused calls were in flight beside each other, so the last count is the true one.
-            false => Some(full.min(refusal.in_flight)),
-        });
+        self.spent_at = (self.spent_at).max(call.mark.at + refusal.wait.unwrap_or(0.0));
+        self.was_ramping |= !self.fail(call) && refusal.is_ramping;
     }
 
-    /// Whether calls were refused for a while with the same number in flight, as under a cap.
-    pub(super) fn was_full_for_long(&self) -> bool {
-        self.last_refused - self.suspected_at > 2.0 * JITTER
+    /// Whether the spell that ends `stretch` shows a limit.
+    pub(super) fn teaches(&self, stretch: Stretch, log: &Log) -> bool {
+        match self.cause {
+            // A limit that is called an overload is a bucket, and never stays shut for long.
+            Cause::Limit => self.outage_from.is_none() || !stretch.is_window(log),
+            Cause::Incident => false,
+            // Real outages do not end as soon as the traffic stops growing.
+            Cause::Outage => self.was_ramping && stretch.shut() < SHUT,
+        }
     }
 
     /// Puts off the next probe after a refusal, which may have stated a `wait`.
-    pub(super) fn schedule(&mut self, now: Seconds, wait: Option<Seconds>, schedule: Schedule) {
+    pub(super) fn schedule(
+        &mut self,
+        now: Seconds,
+        call: &Receipt,
+        wait: Option<Seconds>,
+        schedule: Schedule,
+    ) {
         let so_far = now - self.since;
         let at = match wait {
-            Some(wait) if self.failed_probes == 0 => now + wait,
-            // The stated wait has proved too short, as it does when others are waiting it out too.
-            Some(wait) => now + wait.max((so_far / 2.0).min(ROUND_TIMES[1])),
+            // Others may be waiting out the same hints, and a short one can fail many times.
+            Some(wait) if self.failed_probes > 0 && wait < so_far / 8.0 => now + so_far / 4.0,
+            Some(wait) => now + wait,
             None => self.unhinted(now, so_far, schedule),
         };
-        self.probe_at = self.probe_at.max(at.min(now + LONGEST_SILENCE));
+        self.refused_at = now;
+        // A resend may be refused for what it is, and its own backoff spaces it.
+        if !call.is_resend || schedule.trusts_resends {
+            self.probe_at = self.probe_at.max(at.min(now + LONGEST_SILENCE));
+        }
+    }
+
+    /// Whether no request has tested the limit for so long that it may well be whole again.
+    pub(super) fn has_lapsed(&self, now: Seconds) -> bool {
+        now - self.probe_at > LONGEST_SILENCE.max(2.0 * (self.refused_at - self.since))
+    }
+
+    /// When the next probe may leave. Each costs a waiter an attempt, so if only so many `attempts`
+    /// can be spared before a deadline, the gaps grow fast enough for them to last.
+    pub(super) fn probe_at(&self, attempts: Option<(u32, Seconds)>) -> Seconds {
+        let so_far = self.refused_at - self.since;
+        let Some((spare, deadline)) = attempts.filter(|_| so_far > RELAPSE) else {
+            return self.probe_at;
+        };
+        let growth = ((deadline - self.since) / so_far).powf(f64::from(spare + 1).recip());
+        let gap = so_far * (growth - 1.0);
+        // A stated wait ends at the best moment to try, which is worth a little.
+        match self.spent_at > self.refused_at + gap / 4.0 {
+            true => self.probe_at,
+            false => self.probe_at.max(self.refused_at + gap),
+        }
     }
 
     fn unhinted(&self, now: Seconds, so_far: Seconds, schedule: Schedule) -> Seconds {
@@ -123,14 +152,7 @@ impl Blocked {
         };
         // The fewer calls a limit allows, the fewer may be spent on finding its end.
         let share = (8.0 / schedule.accepted.max(1.0)).clamp(0.25, 1.5);
-        // Once every waiter has been refused, their attempts have to last.
-        let share = if self.is_short_of_attempts {
-            share.max(0.6)
-        } else {
-            share
-        };
-        let longest = ROUND_TIMES[usize::from(!self.is_short_of_attempts)];
-        let gap = (so_far * share).max(least).min(longest);
+        let gap = (so_far * share).min(ROUND_TIMES[1]).max(least);
         let is_shut = f64::from(self.failed_probes) > (schedule.chance * 10.0).floor();
         if !is_shut || gap < if self.cruise.is_some() { 0.5 } else { 0.2 } {
             return now + gap;

@@ -5,7 +5,10 @@
 //! between the two. It runs in the order of sending, and takes a call for accepted until it is
 //! refused, since successes come back late.
 
-use super::super::ramp::OPENING;
+use crate::{
+    Unit,
+    pace::{Receipt, log::Log, ramp::OPENING},
+};
 
 /// The log of the odds at which refusals are put down to a limit, if none ever come by chance.
 const THRESHOLD: f64 = 4.5;
@@ -15,6 +18,12 @@ const MEMORY: f64 = 200.0;
 
 /// With this share of calls refused, in runs or not, it is worth finding out whether pacing helps.
 const SHARE_WORTH_PACING: f64 = 0.38;
+
+/// The share of refusals by chance that are late. At a limit that refills, hardly any are.
+const LATE_BY_CHANCE: f64 = 0.37;
+
+/// A higher share of refusals than this is never put down to chance.
+const MOST_BY_CHANCE: f64 = 0.6;
 
 /// How much a refusal would surprise the controller, and so how many it takes to convince it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,10 +89,10 @@ pub(super) struct Chance {
     recent: Tally,
     /// Those of them that were not a request's first, and so may be its own fault.
     repeats: Tally,
+    /// The recent share of refusals that came after a longer gap than accepted calls usually keep.
+    late: f64,
     /// The share that was still refused when the lane was last paced in vain.
     unavoidable: f64,
-    /// The share that was refused just before the lane was last paced.
-    unpaced: f64,
 }
 
 /// The recent calls that look most like a limit's doing.
@@ -115,7 +124,7 @@ impl Chance {
     /// Weighs the refusal of call `number`. `is_fair` says that the pace was one at which only
     /// chance should refuse.
     pub(super) fn refuse(&mut self, number: u64, prior: Prior, is_fair: bool) -> Run {
-        let by_chance = (self.share() * 1.25).clamp(prior.share(), 0.6);
+        let by_chance = (self.share() * 1.25).clamp(prior.share(), MOST_BY_CHANCE);
         let bit = self.bit(number, is_fair);
         let neighbours = (self.refused & (bit << 1 | bit >> 1)).count_ones();
         self.refused |= bit;
@@ -129,21 +138,21 @@ impl Chance {
             0.9
         };
         let per_pass = ((1.0 - by_chance) / (1.0 - by_limit)).ln();
-        let mut run = self.best_run(bit, (by_limit / by_chance).ln(), per_pass);
+        let per_refusal = (by_limit / by_chance).ln();
+        let mut run = self.best_run(bit, per_refusal, per_pass);
         // Where chance refusals are common there are more occasions to be wrong.
         run.is_limit = run.score >= THRESHOLD + 6.0 * by_chance;
 
-        if !is_paced {
-            self.unpaced = self.recent.share();
-        }
         // A few inputs that always fail can make up many of the refusals, but not of the first ones.
         let is_widespread = self.recent.share() - self.repeats.share() > SHARE_WORTH_PACING / 2.5;
         if is_widespread
+            && self.late < LATE_BY_CHANCE / 2.0
             && self
                 .recent
                 .exceeds(SHARE_WORTH_PACING.max(self.unavoidable * 1.25))
         {
-            (run.is_limit, self.onsets) = (true, Tally::default());
+            run.is_limit = true;
+            self.forget_onsets();
         } else if is_fair && bit != 0 {
             let explained = if run.is_limit {
                 run.onsets.saturating_sub(is_paced.into())
@@ -181,9 +190,22 @@ impl Chance {
         best
     }
 
-    /// Whether more than one request has lately been refused.
-    pub(super) fn has_several(&self) -> bool {
-        self.recent.refusals - self.repeats.refusals > 1.5
+    /// Notes how long after the last accepted call a refused one left.
+    pub(super) fn note_gap(&mut self, call: &Receipt, log: &Log) {
+        let since = |calls| call.mark.at - log.reaching_back(call.mark, Unit::Requests, calls).at;
+        let is_late = since(1.0) > since(OPENING) / OPENING;
+        self.late += (f64::from(is_late) - self.late) / (2.0 * OPENING);
+    }
+
+    /// Puts all recent refusals down to a limit.
+    pub(super) fn forget_onsets(&mut self) {
+        self.onsets = Tally::default();
+    }
+
+    /// Whether the call before `number` is known to have been refused.
+    pub(super) fn follows_refusal(&self, number: u64) -> bool {
+        let age = (self.latest + 1).checked_sub(number);
+        age.is_some_and(|age| self.refused.unbounded_shr(age.min(128) as u32) & 1 == 1)
     }
 
     /// Notes that the refusal about to be weighed is not its request's first.
@@ -208,20 +230,17 @@ impl Chance {
         }
     }
 
-    /// Whether so many calls are still refused that pacing has been in vain. If so, that is taken
-    /// for the share of chance.
-    pub(super) fn outlasts_pacing(&mut self) -> bool {
-        // Giving up on a real limit loses requests, so a second time takes more.
-        let least = SHARE_WORTH_PACING * if self.unavoidable > 0.0 { 1.0 } else { 0.5 };
-        let outlasts =
-            self.recent.exceeds(least) && self.recent.share() > self.unpaced.min(0.6) * 0.85;
-        if outlasts {
-            self.unavoidable = self.recent.share().min(self.unpaced).min(0.6);
-            self.onsets.calls = MEMORY / 4.0;
-            self.onsets.refusals = self.onsets.calls * 0.2;
-            self.resume(self.latest, true);
-        }
-        outlasts
+    /// Puts the recent refusals down to chance, as pacing has not stopped them.
+    pub(super) fn give_up_pacing(&mut self) {
+        self.unavoidable = self.recent_share();
+        self.onsets.calls = MEMORY / 4.0;
+        self.onsets.refusals = self.onsets.calls * self.unavoidable / (1.0 + self.unavoidable);
+        self.resume(self.latest, true);
+    }
+
+    /// The share of recent calls that were refused, within what chance can plausibly explain.
+    pub(super) fn recent_share(&self) -> f64 {
+        (self.recent.share()).clamp(Prior::Unknown.share(), MOST_BY_CHANCE)
     }
 
     /// The share of calls that are refused by chance. It is slow to rise on few calls.

@@ -16,7 +16,7 @@ use crate::{
     pace::{
         JITTER,
         log::{Log, Mark, PAUSE},
-        shape::{Anchor, AnyShape, Bucket, Forecast, Shape, View},
+        shape::{Anchor, AnyShape, Bucket, Edge, Fixed, Forecast, Shape, View},
     },
 };
 
@@ -36,10 +36,14 @@ pub(in crate::pace) struct Meter {
     pub(super) errors: Errors,
     history: History,
     fitted_at: Seconds,
+    /// The seconds that a window has been seen to outlast.
+    outlasted: Seconds,
     /// The longest silence before a call tests the model.
     pub(super) patience: Seconds,
     /// Whether a success has ever reported this limit.
     pub(super) is_routine: bool,
+    /// Until then, strangers are taken to draw on the limit.
+    pub(super) shared_until: Seconds,
     /// The processes known to share this limit, this one included.
     pub(super) sharers: f64,
 }
@@ -65,8 +69,10 @@ impl Meter {
             errors: Errors::new(first.cost),
             history: History::new(first),
             fitted_at: Seconds::NEG_INFINITY,
+            outlasted: 0.0,
             patience: MINUTE + PAUSE,
             is_routine: false,
+            shared_until: 0.0,
             sharers: 1.0,
         }
     }
@@ -100,6 +106,20 @@ impl Meter {
 
     pub(super) fn is_stated_bucket(&self) -> bool {
         self.bucket().is_some_and(|bucket| bucket.is_stated)
+    }
+
+    /// When a window's last call should leave, if rounded resets leave open whether it is a second
+    /// shorter. The call is accepted either way, and its answer settles the matter.
+    pub(super) fn length_test_at(&self, now: Seconds, log: &Log) -> Option<Seconds> {
+        let AnyShape::Fixed(fixed @ Fixed { length, edge, .. }) = self.model.shape else {
+            return None;
+        };
+        let is_open = length > fit::BLURRED
+            && self.outlasted < length - 1.0
+            && self.history.longest_reset <= Some(length);
+        let end = || fixed.end_after(&self.view(&self.anchor, log), now);
+        (edge == Edge::Opened && is_open && self.anchor.opened.is_some())
+            .then(|| end() - 1.0 + fixed.guard(self.capacity))
     }
 
     pub(super) fn period(&self) -> Seconds {
@@ -142,7 +162,7 @@ impl Meter {
             .most_seen
             .max(sample.remaining() + sample.cost.max(unreported));
         self.resize();
-        let dated = self.history.date(sample, self.capacity);
+        let dated = (self.history).date(sample, self.capacity, self.anchor.opened);
         let mut placed = self.model.place(&dated, self.capacity, log);
         if placed.anchor.mark.number() < self.anchor.mark.number() {
             return self.observe_straggler(dated);
@@ -175,6 +195,19 @@ impl Meter {
             });
         }
         (self.errors).note_windfall(!is_first && miss > (self.capacity / 20.0).max(2.0 * one_call));
+        // Once they have shown, a trace of them is enough.
+        if self.gain()
+            > if sample.answered_at < self.shared_until {
+                1.05
+            } else {
+                2.0
+            }
+        {
+            self.shared_until = sample.answered_at + LONGEST_SILENCE;
+        }
+        if let Some(opened) = placed.anchor.opened {
+            self.outlasted = self.outlasted.max(sample.sent.at - opened.at);
+        }
         self.anchor = Anchor {
             remaining,
             ..placed.anchor

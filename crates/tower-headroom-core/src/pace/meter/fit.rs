@@ -45,7 +45,7 @@ impl Model {
 
     pub(super) fn place(&self, dated: &Dated, capacity: f64, log: &Log) -> Placed {
         let reset_at = dated.resets[self.timing as usize];
-        dated.sample.place(self.timing, reset_at, capacity, log)
+        (dated.sample).place(self.timing, (reset_at, dated.opened), capacity, log)
     }
 
     /// The forecasts for the moment of `next`, if the refill came as late or as early as it might.
@@ -86,13 +86,24 @@ impl Evidence<'_> {
     /// Candidates are tried from the most cautious on, so that a bolder one has to earn its place.
     fn contest(&self, stated: Option<Bucket>, incumbent: Option<Model>) -> Model {
         let placed = Timing::BOTH.map(|timing| self.placed(timing));
-        let candidates = Timing::BOTH.into_iter().flat_map(|timing| {
-            let shapes = match stated {
-                Some(bucket) => vec![AnyShape::Bucket(bucket)],
-                None => self.shapes(&placed[timing as usize], timing),
-            };
-            shapes.into_iter().map(move |shape| Model { shape, timing })
+        // Headers are not late if they leave out calls that were sent before they came back.
+        let [early, late] = (placed.each_ref()).map(|placed| {
+            placed
+                .iter()
+                .filter(|it| it.anchor.opened.is_some())
+                .count()
         });
+        let is_possible = |timing: &Timing| *timing == Timing::Arrival || early <= 2 * late + 2;
+        let candidates = Timing::BOTH
+            .into_iter()
+            .filter(is_possible)
+            .flat_map(|timing| {
+                let shapes = match stated {
+                    Some(bucket) => vec![AnyShape::Bucket(bucket)],
+                    None => self.shapes(&placed[timing as usize], timing),
+                };
+                shapes.into_iter().map(move |shape| Model { shape, timing })
+            });
         // A bucket's rate is always worked out afresh.
         let incumbent =
             incumbent.filter(|it| stated.is_none() && !matches!(it.shape, AnyShape::Bucket(_)));
@@ -146,15 +157,19 @@ impl Evidence<'_> {
             lost += late.unspent.min(self.capacity + late.spent) - next.anchor.remaining;
             spent += late.spent;
         }
+        // Among many sends each reading is vague, so a steady excess shows only from end to end.
+        let ends = (placed.first().zip(placed.last()))
+            .filter(|_| matches!(model.shape, AnyShape::Bucket(it) if it.is_stated))
+            .map(|ends| (foresee(ends), ends));
         let error = |gain| -> f64 {
-            let misses = forecasts
-                .iter()
-                .zip(pairs())
-                .map(|(foreseen, (last, next))| {
-                    let doubt = last.levels.end - last.levels.start;
-                    (miss(*foreseen, gain, self.capacity, next).abs() - doubt).max(0.0)
-                });
-            misses.sum()
+            let unexplained = |foreseen, (last, next): (&Placed, &Placed)| {
+                let (miss, doubt) = (miss(foreseen, gain, self.capacity, next), last.doubt());
+                miss - miss.clamp(-doubt, doubt)
+            };
+            let excess = ends.map_or(0.0, |(foreseen, ends)| unexplained(foreseen, ends));
+            let misses = forecasts.iter().zip(pairs());
+            let misses = misses.map(|(foreseen, pair)| unexplained(*foreseen, pair).abs());
+            misses.sum::<f64>() + excess.max(0.0)
         };
         let least = if self.unit == Unit::Requests {
             1.0
@@ -227,7 +242,8 @@ impl Evidence<'_> {
             shapes.extend(fixed.clone().take(1).map(Weighted).map(AnyShape::Weighted));
             shapes.push(AnyShape::Sliding(Sliding { length }));
             shapes.extend(fixed.map(AnyShape::Fixed));
-            shapes.extend((!self.history.is_young()).then(|| bucket(1.0)));
+            shapes
+                .extend(Some(bucket(1.0)).filter(|it| !self.history.is_young() && self.may_be(it)));
         }
         if shapes.is_empty() {
             shapes.push(Model::UNKNOWN.shape);
@@ -235,9 +251,18 @@ impl Evidence<'_> {
         // With late headers, some fast bucket would explain any ramp.
         shapes.extend(
             self.measured_bucket(placed)
-                .filter(|_| timing == Timing::Arrival),
+                .filter(|it| timing == Timing::Arrival && self.may_be(it)),
         );
         shapes
+    }
+
+    /// Whether the resets allow a `bucket`, which would be full once it had refilled what is used.
+    fn may_be(&self, bucket: &AnyShape) -> bool {
+        let per_unit = bucket.get().period(1.0);
+        self.samples().all(|sample| {
+            let reset = sample.reading.reset.unwrap_or_default().as_secs_f64();
+            reset <= 2.0 * (self.capacity - sample.remaining()).max(1.0) * per_unit + BLURRED
+        })
     }
 
     /// The lengths of window that the readings suggest, in whole seconds.
@@ -246,23 +271,9 @@ impl Evidence<'_> {
             return vec![window.as_secs_f64().max(PAUSE)];
         }
         let reset = |it: &Placed| it.anchor.reset_at.filter(|at| *at > it.anchor.mark.at);
-        // A window's opening stays known for as long as its remainder does not rise.
-        let from_opening = placed
-            .iter()
-            .scan((None, f64::MAX), |(opened_at, last), it| {
-                *opened_at = it
-                    .anchor
-                    .opened_at
-                    .or(opened_at.filter(|_| it.levels.start <= *last));
-                *last = it.levels.end;
-                Some(
-                    reset(it)
-                        .zip(*opened_at)
-                        .map(|(reset, opened)| reset - opened),
-                )
-            });
-        let from_opening: Vec<_> = from_opening.flatten().filter(|span| *span > 0.9).collect();
-        let mut from_opening = from_opening.into_iter();
+        let from_opening = (placed.iter())
+            .filter_map(|it| Some(reset(it)? - it.anchor.opened?.at))
+            .filter(|span| *span > 0.9);
         let from_call = placed
             .iter()
             .filter_map(|it| Some(reset(it)? - it.anchor.mark.at));
@@ -272,9 +283,11 @@ impl Evidence<'_> {
         let longest = self.history.longest_reset;
         let guesses = [
             from_opening.clone().reduce(f64::min),
-            from_opening.next_back(),
+            from_opening.last(),
             from_call,
             longest,
+            // A reset that is rounded up, against a `Date` that is rounded down, is a second over.
+            longest.map(|reset| reset - 1.0),
             steps
                 .filter(|step| *step >= 1.0 && longest.is_some())
                 .last(),

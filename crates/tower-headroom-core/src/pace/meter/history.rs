@@ -6,7 +6,7 @@ use super::{
     fit::MINUTE,
     sample::{Sample, Timing},
 };
-use crate::{LONGEST_SILENCE, Seconds};
+use crate::{LONGEST_SILENCE, Seconds, pace::log::Mark};
 
 /// How many readings a refit looks at.
 const SAMPLES: usize = 24;
@@ -16,6 +16,8 @@ const SAMPLES: usize = 24;
 pub(super) struct Dated {
     pub(super) sample: Sample,
     pub(super) resets: [Option<Seconds>; 2],
+    /// Where the window of the reading before it had opened.
+    pub(super) opened: Option<Mark>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,13 +36,14 @@ impl History {
             latest: Dated {
                 sample: *first,
                 resets: [None; 2],
+                opened: None,
             },
             longest_reset: None,
         }
     }
 
     /// Dates a sample. Reset times are rounded, so those of one window narrow each other down.
-    pub(super) fn date(&mut self, sample: &Sample, capacity: f64) -> Dated {
+    pub(super) fn date(&mut self, sample: &Sample, capacity: f64, opened: Option<Mark>) -> Dated {
         let last = self.latest;
         let has_refilled = sample.remaining() > last.sample.remaining() + capacity / 2.0;
         let resets = Timing::BOTH.map(|timing| {
@@ -54,6 +57,7 @@ impl History {
         let dated = Dated {
             sample: *sample,
             resets,
+            opened,
         };
         if sample.sent.number() >= last.sample.sent.number() {
             self.latest = dated;

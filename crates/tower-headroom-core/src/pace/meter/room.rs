@@ -17,6 +17,9 @@ use crate::{
 /// The seconds of a bucket's refill that only interactive work may use. They also absorb error.
 const RESERVE: Seconds = 0.5;
 
+/// The seconds of a measured refill that may be kept in hand against error.
+const LONGEST_MARGIN: Seconds = 5.0;
+
 /// No margin or reserve exceeds this share of a limit.
 const MOST_KEPT: f64 = 0.25;
 
@@ -80,11 +83,17 @@ impl Meter {
             cushion = self.rate() * (now - self.whole.at - MINUTE / 2.0).max(0.0) / 100.0;
         } else if self.bucket().is_some() {
             // Its rate is a guess, and it may be no bucket at all.
-            error = error.max((self.rate() * RESERVE / 2.0).min(most / 4.0));
+            error = error.max((self.rate() * RESERVE / 2.0).max(one_call).min(most / 4.0));
+            // The rate is only this client's part, so one that gets little must hold little back.
+            error = error.min(self.rate() * LONGEST_MARGIN);
         } else {
             // A window loses it, so keep only what the calls in flight may yet take.
             let unreported = log.spent(self.unit, self.anchor.mark, log.last());
             error = error.min(unreported * self.gain() / 2.0);
+            // Whoever takes each unit as it comes back starves the others, so it leaves them some.
+            if now < self.shared_until && !matches!(self.model.shape, AnyShape::Fixed(_)) {
+                error = error.max(2.0 * one_call / self.gain().max(1.0).powi(2));
+            }
         }
         let reserve = reserve.min(most);
         reserve + ((error - reserve).max(0.0) + cushion).min(most)
@@ -113,7 +122,9 @@ impl Meter {
         let ahead = log.prices.of(self.unit, demand.ahead) * gain;
         let short = wanted + ahead - self.level_at(now, log);
         if short <= 0.0 {
-            return now;
+            let is_last = short > -cost && !demand.may_use_reserve;
+            let test_at = is_last.then(|| self.length_test_at(now, log)).flatten();
+            return test_at.map_or(now, |at| at.max(now));
         }
 
         let guard = shape.guard(self.capacity);
@@ -205,7 +216,9 @@ impl Meter {
     pub(in crate::pace) fn is_confirmed(&self) -> bool {
         let is_counted = self.unit == Unit::Requests && self.gain() < 1.5;
         // How much a crowd of other clients will leave us is a guess as well.
-        let is_crowded = self.gain() > 3.0 * self.sharers;
+        let is_starved =
+            self.bucket().is_some_and(|it| !it.is_stated) && self.period() > 2.0 * MINUTE;
+        let is_crowded = is_starved || self.gain() > 3.0 * self.sharers;
         self.is_dependable() && !is_crowded && (self.is_low() || is_counted)
     }
 

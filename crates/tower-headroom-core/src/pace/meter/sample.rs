@@ -47,10 +47,21 @@ pub(super) struct Placed {
     pub(super) levels: Range<f64>,
 }
 
-/// Whether a reading shows no room for `cost`. A cost in tokens is only a guess.
+impl Placed {
+    /// By how much it may be off.
+    pub(super) fn doubt(&self) -> f64 {
+        (self.levels.end - self.levels.start).max(0.0)
+    }
+}
+
+/// The factor by which a cost may be off. One in tokens is only a guess.
+fn cost_doubt(unit: Unit) -> f64 {
+    if unit == Unit::Requests { 1.0 } else { 2.0 }
+}
+
+/// Whether a reading shows no room for `cost`.
 pub(super) fn lacks(unit: Unit, reading: &Reading, cost: f64) -> bool {
-    let doubt = if unit == Unit::Requests { 1.0 } else { 2.0 };
-    (reading.remaining as f64) < cost * doubt + f64::from(reading.rounding)
+    (reading.remaining as f64) < cost * cost_doubt(unit) + f64::from(reading.rounding)
 }
 
 impl Sample {
@@ -89,7 +100,7 @@ impl Sample {
     pub(super) fn place(
         &self,
         timing: Timing,
-        reset_at: Option<Seconds>,
+        (reset_at, opened): (Option<Seconds>, Option<Mark>),
         capacity: f64,
         log: &Log,
     ) -> Placed {
@@ -102,13 +113,17 @@ impl Sample {
         let before = (log.spent(unit, log.at(at - JITTER), mark) - own).max(0.0);
         let after = log.spent(unit, mark, log.at(at + JITTER));
         let (remaining, rounding) = (self.remaining(), f64::from(self.reading.rounding) / 2.0);
-        let in_run = log.spent(unit, self.run, mark) + after;
+        let used = capacity - remaining;
+        let accounts_for_use = |opened: &Mark| {
+            let sent = log.spent(unit, *opened, mark);
+            used <= sent + after && sent - before <= used * cost_doubt(unit)
+        };
         Placed {
             anchor: Anchor {
                 mark,
                 remaining,
                 reset_at,
-                opened_at: (capacity - remaining <= in_run).then_some(self.run.at),
+                opened: opened.into_iter().chain([self.run]).find(accounts_for_use),
             },
             levels: remaining - before - rounding..remaining + after + rounding + 1.0,
         }

@@ -24,8 +24,8 @@ pub(super) struct Anchor {
     pub(super) remaining: f64,
     /// The latest moment at which the provider's last stated reset can fall.
     pub(super) reset_at: Option<Seconds>,
-    /// When the run of sends began that accounts for all that was used, if one does.
-    pub(super) opened_at: Option<Seconds>,
+    /// Where the run of sends began that accounts for all that was used, if one does.
+    pub(super) opened: Option<Mark>,
 }
 
 /// All that a model may look at: an anchor, and the sends after it up to `until`.

@@ -115,7 +115,7 @@ fn a_changed_limit_replaces_the_old_one() {
         (0.0, reporting(true, 50, 0.0, 30.0)),
         (1.0, reporting(true, 500, 450.0, 29.0)),
     ] {
-        let receipt = pace.send(now, one_call(), 0);
+        let receipt = pace.send(now, one_call(), 0, false);
         pace.observe(now, &receipt, &verdict);
     }
     assert_eq!((pace.levels(1.0).count(), room_at(&pace, 1.0)), (1, 1.0));

@@ -19,6 +19,7 @@ fn room_at(pace: &Pace, now: Seconds) -> Seconds {
         load: one_call(),
         ahead: Load::default(),
         may_use_reserve: false,
+        attempts: None,
     };
     pace.room_at(now, demand)
 }
@@ -55,7 +56,7 @@ fn drive(
             let serving = in_flight.iter().filter(|it| it.2.kind == Kind::Ok).count();
             let verdict = limiter(now, serving);
             let accepted = verdict.kind == Kind::Ok;
-            let receipt = pace.send(now, one_call(), in_flight.len());
+            let receipt = pace.send(now, one_call(), in_flight.len(), false);
             in_flight.push((
                 now + if accepted { latency } else { ROUND_TRIP },
                 receipt,
@@ -109,9 +110,9 @@ fn a_long_log_errs_by_little_and_never_dates_a_send_too_early() {
 #[test]
 fn a_receipt_from_another_pace_teaches_nothing() {
     let (mut ours, mut other) = (Pace::default(), Pace::default());
-    ours.send(0.0, one_call(), 0);
+    ours.send(0.0, one_call(), 0, false);
     for _ in 0..20 {
-        let receipt = other.send(1.0, one_call(), 0);
+        let receipt = other.send(1.0, one_call(), 0, false);
         ours.observe(1.0, &receipt, &verdict(false));
     }
     assert!(!ours.is_probing());
@@ -147,7 +148,7 @@ fn a_lane_with_no_limit_has_no_top_speed_and_never_delays_a_lone_call() {
     let mut pace = Pace::default();
     for _ in 0..100 {
         assert!(pace.turn_at(false) <= 0.0);
-        let receipt = pace.send(0.0, one_call(), 0);
+        let receipt = pace.send(0.0, one_call(), 0, false);
         pace.observe(0.0, &receipt, &verdict(true));
         pace.release();
     }
@@ -156,12 +157,12 @@ fn a_lane_with_no_limit_has_no_top_speed_and_never_delays_a_lone_call() {
 #[test]
 fn a_slowdown_halves_the_rate_once_for_each_flight_and_lapses() {
     let mut pace = Pace::default();
-    let send = |n| pace.send(f64::from(n) / 20.0, one_call(), 0);
+    let send = |n| pace.send(f64::from(n) / 20.0, one_call(), 0, false);
     let receipts: Vec<_> = (0..20).map(send).collect();
     for receipt in &receipts[18..] {
         pace.observe(0.99, receipt, &Verdict::new(Kind::SlowDown));
     }
     assert_near(pace.refused_rate().unwrap(), 10.0, 0.1);
-    pace.send(3.0, one_call(), 0);
+    pace.send(3.0, one_call(), 0, false);
     assert_eq!(pace.refused_rate(), None);
 }

@@ -22,7 +22,7 @@ fn forecast<const N: usize>(shape: &dyn Shape, moments: [Seconds; N]) -> ([f64; 
         mark: marks[3],
         remaining: 6.0,
         reset_at: Some(10.0),
-        opened_at: Some(1.0),
+        opened: None,
     };
     let view = View {
         log: &log,
@@ -55,7 +55,7 @@ fn a_fixed_window_comes_back_at_its_end() {
 fn a_rounded_reset_is_read_by_the_windows_edge() {
     let anchor = Anchor {
         reset_at: Some(11.0),
-        opened_at: Some(0.25),
+        opened: Some(Log::default().record(0.25, one_call(), true)),
         ..Anchor::default()
     };
     let edges = [Edge::Opened, Edge::Stated, Edge::Truncated];

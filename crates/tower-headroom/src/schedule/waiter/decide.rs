@@ -1,5 +1,7 @@
 //! Decides whether a waiting request leaves, gives up or sleeps, and for how long.
 
+use std::mem;
+
 use tower_headroom_core::{INSTANT, Seconds, health::Applicant, lane::Path, pace::Load};
 
 use super::{Step, Waiter};
@@ -74,7 +76,7 @@ impl Waiter<'_> {
     }
 
     pub(super) fn ask_lanes(
-        &self,
+        &mut self,
         scheduler: &mut Scheduler,
         id: WaiterId,
         paths: &[Path],
@@ -89,20 +91,27 @@ impl Waiter<'_> {
         // request that has been let in is not judged again by those before it.
         let is_judged = is_new && demand.deadline.is_some() && demand.failures == 0;
         let must_last = !self.is_interactive() && demand.candidates.len() == 1;
-        let spare = |left: u32| left.saturating_sub(1).saturating_mul(waiting as u32);
+        let spent = standing.map_or(demand.failures.into(), |queue| queue.failures);
+        let spare = |left: u32| {
+            let each = u64::from(left.saturating_add(demand.failures).saturating_sub(1));
+            (each * waiting as u64)
+                .saturating_sub(spent)
+                .min(u16::MAX.into()) as u32
+        };
         let mut asking = Asking {
             waiter: id,
             who: Applicant {
                 interactive: self.is_interactive(),
                 arrived: demand.arrived,
                 deadline: demand.deadline,
+                is_among_resends: standing.map_or(demand.failures > 0, |it| it.untried == 0),
+                failures: demand.failures,
                 spare_attempts: demand.attempts_left.filter(|_| must_last).map(spare),
             },
             candidates: demand.candidates,
             paths,
             load: demand.load,
             ahead: Load::default(),
-            has_failed: demand.failures > 0,
             queue,
             is_first,
             gives_up_at,
@@ -122,11 +131,19 @@ impl Waiter<'_> {
                 let lane = demand.candidates[index].lane;
                 let from_back =
                     prospect.is_probe && scheduler.lanes[&lane].lane.totals().0.is_multiple_of(2);
-                let may_yield = from_back || prospect.is_risky && demand.failures > 0;
-                if may_yield && scheduler.queues.promote(now, id, from_back).is_some() {
+                // One that leaves before there is room does so for its deadline, and cannot wait.
+                let may_yield = (from_back || prospect.is_risky && demand.failures > 0)
+                    && prospect.room_at <= now + INSTANT;
+                // When a barrier ends, those that it held need a moment to come to this queue.
+                let others = scheduler.lanes[&lane].waiters > waiting;
+                let mut awaits_others = || others && !mem::replace(&mut self.has_yielded, true);
+                if may_yield
+                    && (scheduler.queues.promote(now, id, from_back).is_some() || awaits_others())
+                {
                     return Step::Wait(now + 2.0 * GRACE, None);
                 }
-                let admitted = scheduler.send(lane, paths[index], demand.load, &self.tenant_caps);
+                let request = (demand.load, demand.failures > 0);
+                let admitted = scheduler.send(lane, paths[index], request, &self.tenant_caps);
                 return Step::Go(demand.candidates[index].route, admitted);
             }
             Choice::Wait(wait) => wait,

@@ -87,6 +87,8 @@ pub(crate) struct Waiter<'a> {
     tenant_caps: Vec<Applied>,
     /// It counts against the queue's bound, and keeps its lanes open.
     is_counted: bool,
+    /// It has once stood back for the lane's waiters in other queues.
+    has_yielded: bool,
     set_aside: Option<(AllowanceKey, f64)>,
     timer: Timer,
 }
@@ -99,6 +101,7 @@ impl<'a> Waiter<'a> {
             tenant: demand.tenant.map_or(0, |tenant| digest(tenant.name())),
             tenant_caps: Vec::new(),
             is_counted: false,
+            has_yielded: false,
             set_aside: None,
             timer: Timer::default(),
             demand,
