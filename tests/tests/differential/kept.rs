@@ -72,3 +72,44 @@ fn single_refusals_for_concurrency_cut_no_ceiling() {
         Always(Inputs { percent: 10 }, TooManyAtOnce),
     ] });
 }
+
+#[test]
+fn a_few_inputs_that_are_always_refused_teach_no_limit() {
+    for (luck, failure) in [(968, Throttled), (1070, Unavailable), (1944, Overloaded)] {
+        for arrivals in [Bursts { size: 4, gap: 20_253 }, Bursts { size: 7, gap: 23_197 }, Loop { workers: 1, pause: 0 }] {
+            check(World { luck, setup: vec![], flows: vec![
+                Flow { calls: 40, arrivals, ..Flow::USUAL },
+            ], faults: vec![
+                Always(Inputs { percent: 20 }, failure),
+            ] });
+        }
+    }
+}
+
+#[test]
+fn the_hints_of_a_few_bad_inputs_teach_no_limit() {
+    check(World { luck: 1979, setup: vec![], flows: vec![
+        Flow { calls: 25, ..Flow::USUAL },
+    ], faults: vec![
+        Always(Inputs { percent: 20 }, ThrottledFor(2)),
+    ] });
+}
+
+#[test]
+fn an_outage_after_a_few_bad_inputs_is_not_taken_for_a_window() {
+    check(World { luck: 1070, setup: vec![], flows: vec![
+        Flow { calls: 158, arrivals: Bursts { size: 7, gap: 23_197 }, ..Flow::USUAL },
+    ], faults: vec![
+        Always(Inputs { percent: 10 }, Unavailable),
+        Outage { scope: All, failure: OverloadedInA200, percent: 100, start: 85_055, length: 203_015 },
+    ] });
+}
+
+#[test]
+fn light_traffic_is_not_paced_because_half_of_it_fails() {
+    check(World { luck: 450, setup: vec![], flows: vec![
+        Flow { calls: 80, arrivals: Poisson { gap: 1_570 }, ..Flow::USUAL },
+    ], faults: vec![
+        Outage { scope: All, failure: OverloadedInA200, percent: 50, start: 0, length: 443_338 },
+    ] });
+}

@@ -17,7 +17,7 @@ use futures_util::future::join_all;
 use rayon::prelude::*;
 use tower::{Layer, ServiceExt};
 use tower_headroom::HeadroomLayer;
-use tower_headroom_test::{Dialect, Mock, Quota, Reply, serve};
+use tower_headroom_test::{Dialect, Limit, Mock, Quota, Reply, Unit, serve};
 
 use crate::{
     proxy::{Limiter, Proxy},
@@ -43,7 +43,7 @@ fn awkward_limiters_are_used_nearly_in_full() {
                 "{about}: {} refused",
                 outcome.refused
             );
-            assert!(outcome.lost <= 12, "{about}: {} lost", outcome.lost);
+            assert_eq!(outcome.lost, 0, "{about}");
         });
 }
 
@@ -69,8 +69,8 @@ fn random_limiters_are_used_nearly_in_full() {
         used(0.1)
     );
     assert!(quantile(runs.iter().map(|run| run.refused), 0.5) <= 5.0);
-    // Of some 20,000 requests. Now and then one meets a refusal at each of its attempts.
-    assert!(runs.iter().map(|run| run.lost).sum::<usize>() <= 10);
+    // Of some 20,000 requests. Jitter is not seeded, and can make one meet a refusal at each attempt.
+    assert!(runs.iter().map(|run| run.lost).sum::<usize>() <= 2);
 }
 
 #[test]
@@ -81,9 +81,23 @@ fn several_clients_on_a_tiny_quota_lose_hardly_a_request() {
             ..World::new("", dialect, Quota::requests_per_minute(30))
         };
         let outcome = world.run(1);
-        let most = if dialect == Dialect::OpenAi { 0 } else { 12 };
+        let most = if dialect == Dialect::OpenAi { 0 } else { 2 };
         assert!(outcome.lost <= most, "{dialect:?}: {} lost", outcome.lost);
         assert!(outcome.used >= 90.0, "{dialect:?}: {}% used", outcome.used);
+    }
+}
+
+/// Small requests pass while a large one is refused, which must not pass for its own fault.
+#[test]
+fn a_large_request_gets_through_a_limit_on_tokens() {
+    let limit = Limit::new(20_000, Duration::from_secs(60)).weighted();
+    let quota = Quota::unlimited().limit(Unit::Tokens, limit);
+    for dialect in [Dialect::OpenAi, Dialect::Silent] {
+        let world = World {
+            unit: Unit::Tokens,
+            ..World::new("", dialect, quota.clone())
+        };
+        assert_eq!(world.run(1).lost, 0, "{dialect:?}");
     }
 }
 

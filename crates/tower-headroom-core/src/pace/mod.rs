@@ -326,7 +326,7 @@ impl Pace {
         };
         let loss = self
             .loss
-            .get_or_insert_with(|| Loss::new(call, &self.log).into());
+            .get_or_insert_with(|| Loss::new(now, call, &self.log).into());
         loss.refuse(now, call, refusal, &self.log);
     }
 

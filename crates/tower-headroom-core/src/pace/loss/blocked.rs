@@ -10,11 +10,15 @@ use crate::{
     pace::{
         JITTER, Receipt,
         log::{Log, Mark},
+        ramp::OPENING,
     },
 };
 
 /// Windows are a multiple of one of these many seconds.
 const ROUND_TIMES: [Seconds; 5] = [300.0, 60.0, 15.0, 5.0, 1.0];
+
+/// The least and the most that the next probe waits, as a share of the time blocked so far.
+const GAP_GROWTH: (f64, f64) = (0.25, 1.5);
 
 #[derive(Clone, Debug)]
 pub(super) struct Blocked {
@@ -113,7 +117,9 @@ impl Blocked {
         let so_far = now - self.since;
         let at = match wait {
             // Others may be waiting out the same hints, and a short one can fail many times.
-            Some(wait) if self.failed_probes > 0 && wait < so_far / 8.0 => now + so_far / 4.0,
+            Some(wait) if self.failed_probes > 0 && 2.0 * wait < so_far * GAP_GROWTH.0 => {
+                now + so_far * GAP_GROWTH.0
+            }
             Some(wait) => now + wait,
             None => self.unhinted(now, so_far, schedule),
         };
@@ -151,8 +157,9 @@ impl Blocked {
             None => 2.0 * JITTER * f64::from(1 + self.failed_probes.min(2)),
         };
         // The fewer calls a limit allows, the fewer may be spent on finding its end.
-        let share = (8.0 / schedule.accepted.max(1.0)).clamp(0.25, 1.5);
+        let share = (OPENING / schedule.accepted.max(1.0)).clamp(GAP_GROWTH.0, GAP_GROWTH.1);
         let gap = (so_far * share).min(ROUND_TIMES[1]).max(least);
+        // Where chance refuses many calls, a few failed probes do not yet suggest a window.
         let is_shut = f64::from(self.failed_probes) > (schedule.chance * 10.0).floor();
         if !is_shut || gap < if self.cruise.is_some() { 0.5 } else { 0.2 } {
             return now + gap;

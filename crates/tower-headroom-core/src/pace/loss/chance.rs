@@ -22,6 +22,9 @@ const SHARE_WORTH_PACING: f64 = 0.38;
 /// The share of refusals by chance that are late. At a limit that refills, hardly any are.
 const LATE_BY_CHANCE: f64 = 0.37;
 
+/// A measured share of refusals may be too low by this factor.
+const SHARE_MARGIN: f64 = 1.25;
+
 /// A higher share of refusals than this is never put down to chance.
 const MOST_BY_CHANCE: f64 = 0.6;
 
@@ -124,7 +127,7 @@ impl Chance {
     /// Weighs the refusal of call `number`. `is_fair` says that the pace was one at which only
     /// chance should refuse.
     pub(super) fn refuse(&mut self, number: u64, prior: Prior, is_fair: bool) -> Run {
-        let by_chance = (self.share() * 1.25).clamp(prior.share(), MOST_BY_CHANCE);
+        let by_chance = (self.share() * SHARE_MARGIN).clamp(prior.share(), MOST_BY_CHANCE);
         let bit = self.bit(number, is_fair);
         let neighbours = (self.refused & (bit << 1 | bit >> 1)).count_ones();
         self.refused |= bit;
@@ -149,7 +152,7 @@ impl Chance {
             && self.late < LATE_BY_CHANCE / 2.0
             && self
                 .recent
-                .exceeds(SHARE_WORTH_PACING.max(self.unavoidable * 1.25))
+                .exceeds(SHARE_WORTH_PACING.max(self.unavoidable * SHARE_MARGIN))
         {
             run.is_limit = true;
             self.forget_onsets();
@@ -190,8 +193,9 @@ impl Chance {
         best
     }
 
-    /// Notes how long after the last accepted call a refused one left.
-    pub(super) fn note_gap(&mut self, call: &Receipt, log: &Log) {
+    /// Notes whether the refusal about to be weighed is a resend's, and whether it is late.
+    pub(super) fn describe(&mut self, call: &Receipt, log: &Log) {
+        self.repeats.refusals += f64::from(call.is_resend);
         let since = |calls| call.mark.at - log.reaching_back(call.mark, Unit::Requests, calls).at;
         let is_late = since(1.0) > since(OPENING) / OPENING;
         self.late += (f64::from(is_late) - self.late) / (2.0 * OPENING);
@@ -206,11 +210,6 @@ impl Chance {
     pub(super) fn follows_refusal(&self, number: u64) -> bool {
         let age = (self.latest + 1).checked_sub(number);
         age.is_some_and(|age| self.refused.unbounded_shr(age.min(128) as u32) & 1 == 1)
-    }
-
-    /// Notes that the refusal about to be weighed is not its request's first.
-    pub(super) fn note_repeat(&mut self) {
-        self.repeats.refusals += 1.0;
     }
 
     /// Leaves a call out of the runs, as it was not accepted and yet says nothing of the limit.

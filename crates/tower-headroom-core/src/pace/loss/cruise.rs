@@ -19,6 +19,9 @@ const DOUBT: (f64, f64, f64) = (0.01, 0.3, 0.5);
 /// The calls that may be forgone for a doubt before it is tested, and on a fast lane the seconds.
 const FORGONE: (f64, Seconds) = (4.0, 0.2);
 
+/// The seconds under a first guess: at least, and for a limit that holds more than a moment's calls.
+const FIRST_TERM: (Seconds, Seconds) = (0.5, 0.7);
+
 /// The calls that should pass for each refusal that a test of the limit costs.
 const CALLS_PER_REFUSAL: f64 = 20.0;
 
@@ -54,7 +57,9 @@ impl Cruise {
             estimate,
             doubt: DOUBT.2,
             since: now,
-            term: (2.0 * stretch.blocked()).max(0.7).min(period.max(0.5)),
+            term: (2.0 * stretch.blocked())
+                .max(FIRST_TERM.1)
+                .min(period.max(FIRST_TERM.0)),
             sprint: (1.0, now),
             burst: estimate.size(),
             paid_at: now,
@@ -86,6 +91,12 @@ impl Cruise {
             .max(change.abs() / 4.0)
             .max(self.doubt * if was_early { 1.0 } else { 0.25 });
         let doubt = (doubt + if was_early { DOUBT.0 } else { 0.0 }).clamp(DOUBT.0, DOUBT.1);
+        // What a slow pace leaves of a shallow limit is lost, and a refusal there costs one call.
+        let doubt = if estimate.is_shallow() {
+            3.0 * DOUBT.0
+        } else {
+            doubt
+        };
 
         // The test comes once the doubt has cost enough, and not before the last one is paid for.
         let forgone = (FORGONE.0 / rate).max(FORGONE.1) / doubt;
@@ -97,7 +108,8 @@ impl Cruise {
         let term = forgone.min(1.5 * estimate.over).max(paid_for).max(worth);
 
         let was_burst = self.paid_at < refused_at - JITTER - 2.0 / rate;
-        let is_measured = estimate.proven.calls * estimate.over >= 100.0;
+        // A measure that is exact to within the least doubt replaces all earlier ones.
+        let is_measured = estimate.proven.calls * estimate.over >= DOUBT.0.recip();
         let next = Self {
             estimate,
             doubt,
@@ -211,7 +223,12 @@ impl Cruise {
     }
 
     pub(super) fn charge(&mut self, now: Seconds, load: Load, log: &Log) {
-        self.paid_at = self.paid_at.max(now - self.credit()) + self.time_for(now, load, log);
+        // On a slow lane the pace can rise by much within one call's time.
+        let at_first = self.time_for(now, load, log);
+        let spans = [0.25, 0.5, 0.75].map(|share| at_first * share);
+        let is_enough = |span: &Seconds| self.time_for(now + span * 0.75, load, log) <= *span;
+        let time = spans.into_iter().find(is_enough).unwrap_or(at_first);
+        self.paid_at = self.paid_at.max(now - self.credit()) + time;
     }
 
     /// Only accepted calls count. So chance refusals do not slow the lane, while at a real limit

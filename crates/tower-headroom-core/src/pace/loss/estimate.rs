@@ -16,6 +16,9 @@ use crate::{
 /// The seconds of refill that a bucket is taken to hold, until its rate has been measured.
 const USUAL_DEPTH: Seconds = 2.0;
 
+/// The share of calls that uneven timing can cost a limit with no burst.
+const UNEVEN: f64 = 0.12;
+
 /// A measure of the rate reaches back over at most this many times its latest stretch.
 const LONGEST_MEASURE: f64 = 8.0;
 
@@ -69,6 +72,13 @@ impl Estimate {
         self.opening.0.calls
     }
 
+    /// Whether it stores so little that two calls which arrive close together can be too many.
+    pub(super) fn is_shallow(&self) -> bool {
+        let refilled = self.proven.calls * self.opening.1.min(self.over);
+        let depth = self.size() - refilled.min(OPENING);
+        depth <= OPENING / 2.0 && self.likely.calls.recip() < 10.0 * JITTER
+    }
+
     /// The estimate after another stretch, whose pace ended at `factor` times the likely rate.
     pub(super) fn next(&self, stretch: Stretch, factor: f64, log: &Log) -> Self {
         let was_early = factor < 1.0;
@@ -91,6 +101,12 @@ impl Estimate {
         };
         let unproven = (modelled.min(pace) / proven - 1.0).max(0.0);
         next.likely = next.proven * (1.0 + unproven * next.trust);
+        // Uneven timing costs such a limit some calls at any pace, so the mean understates it.
+        if self.is_shallow() && self.over > 0.0 {
+            let refused = ((stretch.overrun(log) - 1.0) / 4.0).min(UNEVEN);
+            let borne = pace.min(amount(self.likely) * (1.0 + UNEVEN)) * (1.0 - refused);
+            next.likely = next.likely * (borne / amount(next.likely)).max(1.0);
+        }
         next
     }
 

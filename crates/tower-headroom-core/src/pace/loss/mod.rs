@@ -13,41 +13,29 @@ mod cap;
 mod chance;
 mod cruise;
 mod estimate;
+mod refusal;
+mod resume;
 mod stretch;
+mod timing;
 mod trial;
 mod unit;
 
+pub(super) use self::refusal::Refusal;
 use self::{
     blocked::{Blocked, Cause, Schedule},
-    cap::{Cap, Suspects},
-    chance::{Chance, Prior},
+    cap::{Cap, CapSearch},
+    chance::Chance,
     cruise::Cruise,
-    stretch::{Reopening, SHUT, Stretch},
+    stretch::Reopening,
+    timing::RefusalTimes,
     trial::Trial,
     unit::UnitGuess,
 };
 use super::{Demand, JITTER, Receipt, log::Log, ramp::OPENING};
-use crate::{INSTANT, LONGEST_SILENCE, Seconds, Unit};
+use crate::{INSTANT, Seconds};
 
 /// A lone refusal or an outage that comes back within this many seconds was our own doing.
 const RELAPSE: Seconds = 5.0;
-
-/// A refusal that no meter accounts for.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Refusal {
-    pub(super) wait: Option<Seconds>,
-    /// Its headers show a spent limit.
-    pub(super) is_spent: bool,
-    /// It does that or states a wait, as one by chance seldom does.
-    pub(super) is_explicit: bool,
-    /// The provider calls it an overload, as nginx does its limits.
-    pub(super) is_overload: bool,
-    /// Traffic was growing as fast as the ramp allows.
-    pub(super) is_ramping: bool,
-    pub(super) unit: Option<Unit>,
-    /// The other calls in flight as it came back.
-    pub(super) in_flight: usize,
-}
 
 /// What the controller needs to know of the rest of the lane.
 #[derive(Clone, Copy)]
@@ -78,29 +66,28 @@ pub(super) struct Loss {
     state: State,
     chance: Chance,
     trial: Trial,
+    cap_search: CapSearch,
     /// Where the limit last began to let calls through.
     start: Reopening,
-    /// The latest run of refusals, unless a cap on calls in flight cannot explain it.
-    suspects: Option<Suspects>,
     /// The first refusal came after a clean opening, which a provider in trouble seldom gives.
     was_sudden: bool,
-    /// How long a refusal takes to come back. A probe that outlasts this has passed.
-    refusal_time: Seconds,
+    times: RefusalTimes,
+    /// The spell that the last probe ended, and its start, in case the probe is refused after all.
+    ended: Option<(Blocked, Reopening)>,
     /// Nothing leaves before this, while the calls behind the very first refusal are answered.
     paused_until: Seconds,
     /// Until then, a refusal is a relapse.
     wary_until: Option<Seconds>,
-    /// The calls in flight when the limit was last spent, and how often in a row it was the same.
-    last_full: (usize, u32),
-    /// A cap on calls in flight has been tried, and did not stop the refusals.
-    is_cap_refuted: bool,
     unit: UnitGuess,
 }
 
 impl Loss {
     /// Starts with the run of sends that met the first refusal.
-    pub(super) fn new(call: &Receipt, log: &Log) -> Self {
+    pub(super) fn new(now: Seconds, call: &Receipt, log: &Log) -> Self {
+        let took = now - call.mark.at;
         Self {
+            times: RefusalTimes::new(took),
+            paused_until: now + took.min(2.0 * JITTER),
             start: call.run.into(),
             was_sudden: (call.run.number() + OPENING as u64) < call.mark.number(),
             unit: UnitGuess::new(log),
@@ -134,9 +121,13 @@ impl Loss {
         false
     }
 
-    /// The seconds after which a call that has not been refused is taken to have passed.
     fn passes_after(&self) -> Seconds {
-        self.refusal_time * 1.25 + JITTER / 2.0
+        // After a long wait, a little more costs less than to resume on a refusal that was held up.
+        let waited = match &self.state {
+            State::Blocked(blocked) => blocked.spent_at - blocked.since,
+            _ => 0.0,
+        };
+        self.times.passes_after() + (waited / 8.0).min(10.0 * JITTER)
     }
 
     pub(super) fn room_at(&self, now: Seconds, demand: &Demand, lane: Lane<'_>) -> Seconds {
@@ -144,8 +135,7 @@ impl Loss {
             State::Open => self.paused_until,
             State::Blocked(blocked) if blocked.cause == Cause::Outage => now,
             State::Blocked(blocked) => {
-                let full = self.suspects.filter(Suspects::is_long);
-                let has_slot = full.and_then(|it| it.in_flight(lane.log)) > Some(lane.in_flight);
+                let has_slot = self.cap_search.has_freed_slot(lane);
                 let first = match &blocked.probe {
                     Some(probe) => probe.mark.at + self.passes_after() + INSTANT,
                     None if has_slot => now,
@@ -164,12 +154,13 @@ impl Loss {
     }
 
     pub(super) fn send(&mut self, call: &Receipt, log: &Log) {
+        self.trial.note_send(call);
         match &mut self.state {
             State::Blocked(blocked) => blocked.probe = blocked.probe.or(Some(*call)),
             State::Cruising(cruise) => {
                 let now = call.mark.at;
                 if !cruise.is_testing(now) {
-                    (self.trial).send(call, |it| cruise.time_for(now, it.load, log));
+                    (self.trial).consider(call, |it| cruise.time_for(now, it.load, log));
                 }
                 cruise.charge(now, call.load, log);
             }
@@ -195,20 +186,6 @@ impl Loss {
         false
     }
 
-    /// Notes that a request was refused again while other calls passed, and returns whether that
-    /// can still be a limit's doing. If not, a limit that has not been proven is dropped.
-    pub(super) fn hears_repeat(&mut self) -> bool {
-        if self.is_blocked() {
-            return true;
-        }
-        self.trial.note_repeat();
-        let is_heard = self.trial.has_cures() || !self.is_open() && !self.trial.blames_inputs();
-        if !is_heard && !self.trial.outweighs_repeats() {
-            (self.state, self.wary_until) = (State::Open, None);
-        }
-        is_heard
-    }
-
     /// A call whose outcome says nothing of the limit.
     pub(super) fn dismiss(&mut self, now: Seconds, call: &Receipt, was_refused: bool, log: &Log) {
         if call.mark.number() <= self.start.mark.number() {
@@ -228,136 +205,6 @@ impl Loss {
         }
     }
 
-    pub(super) fn refuse(&mut self, now: Seconds, call: &Receipt, refusal: Refusal, log: &Log) {
-        let (number, took) = (call.mark.number(), now - call.mark.at);
-        if self.refusal_time == 0.0 {
-            self.paused_until = now + took.min(2.0 * JITTER);
-        }
-        self.refusal_time = took.max(self.refusal_time * 0.8);
-        self.unit.name(refusal.unit);
-        if number <= self.start.mark.number() {
-            return;
-        }
-
-        let follows_refusal = self.is_blocked() || self.chance.follows_refusal(number);
-        if !follows_refusal {
-            self.unit.note_first_refused(call.load, log);
-        }
-        if let State::Blocked(blocked) = &mut self.state {
-            blocked.refuse(call, &refusal);
-            self.suspects.take_if(|it| it.is_refuted_by(call, log));
-            self.suspects.iter_mut().for_each(|it| it.add(now, call));
-            if blocked.cause == Cause::Incident
-                && refusal.is_ramping
-                && self.chance.refuse(number, Prior::Unknown, false).is_limit
-            {
-                blocked.cause = Cause::Limit;
-            }
-        } else if let Some(cause) = self.judge(now, call, &refusal, log) {
-            self.block(now, call, &refusal, cause, log);
-        }
-        (self.trial).refuse(call, follows_refusal, self.chance.recent_share());
-        if refusal.is_spent {
-            self.trial.prove();
-        }
-        let schedule = self.schedule(log);
-        if let State::Blocked(blocked) = &mut self.state {
-            blocked.schedule(now, call, refusal.wait, schedule);
-        }
-    }
-
-    /// Whether a refusal on a lane that is not blocked shows a spent limit.
-    fn judge(
-        &mut self,
-        now: Seconds,
-        call: &Receipt,
-        refusal: &Refusal,
-        log: &Log,
-    ) -> Option<Cause> {
-        if call.is_resend && self.is_open() && !refusal.is_explicit && !self.trial.hears_resends() {
-            self.chance.skip(call.mark.number(), true);
-            return None;
-        }
-        if call.is_resend {
-            self.chance.note_repeat();
-        }
-        let number = call.mark.number();
-        let is_wary = self.is_wary(now, log);
-        let (prior, is_fair) = match &mut self.state {
-            State::Capped(cap) => {
-                self.is_cap_refuted = cap.refuse(now, call, refusal.in_flight, log);
-                return self.is_cap_refuted.then_some(Cause::Limit);
-            }
-            State::Cruising(cruise) => {
-                self.trial.note_paced(true);
-                cruise.refund(now, call.load, log);
-                cruise.estimate.unit = self.unit.get();
-                let sent = log.between(self.start.mark, call.mark) + call.load;
-                (
-                    cruise.prior(now, self.trial.is_over()),
-                    cruise.had_room(now, sent, log),
-                )
-            }
-            _ if is_wary => (Prior::Unexpected, false),
-            _ if refusal.is_overload && !self.was_sudden || !refusal.is_ramping => {
-                (Prior::Unlikely, true)
-            }
-            _ => (Prior::Unknown, true),
-        };
-        self.chance.note_gap(call, log);
-        let run = self.chance.refuse(number, prior, is_fair);
-        if run.is_limit && self.was_sudden {
-            self.chance.forget_onsets();
-        }
-        let is_run = run.is_limit;
-        if run.refusals <= 1 && self.is_open() {
-            self.trial.restart(number, !is_wary);
-        }
-        match &mut self.suspects {
-            Some(suspects) if run.refusals > 1 => suspects.add(now, call),
-            suspects => *suspects = Some(Suspects::new(now, call)),
-        }
-        let is_new = self.is_calm(now, log);
-        match (is_run, refusal.is_explicit) {
-            (false, false) => None,
-            // Traffic that was accepted a moment ago is no likelier a cause than the provider is.
-            _ if is_new && !(is_run && refusal.is_ramping) => Some(Cause::Incident),
-            _ => Some(Cause::Limit),
-        }
-    }
-
-    fn block(&mut self, now: Seconds, call: &Receipt, refusal: &Refusal, cause: Cause, log: &Log) {
-        let is_new = self.is_calm(now, log);
-        if is_new && call.run.number() > self.start.mark.number() {
-            self.start = call.run.into();
-        }
-        let cruise = match self.state {
-            State::Cruising(cruise) => Some(cruise),
-            _ => None,
-        };
-        if self.is_open() {
-            self.trial.unpaced = self.chance.recent_share();
-        }
-        self.suspects
-            .take_if(|_| self.is_cap_refuted || refusal.is_explicit || refusal.wait.is_some());
-        let mut blocked = Blocked::new(call.mark.at, cruise, cause);
-        blocked.outage_from =
-            (refusal.is_overload).then_some(if is_new { now } else { now + RELAPSE });
-        blocked.refuse(call, refusal);
-        self.state = State::Blocked(blocked);
-    }
-
-    /// Whether a refusal would be a relapse: soon after an incident, by the clock or in calls.
-    fn is_wary(&self, now: Seconds, log: &Log) -> bool {
-        let is_early = || log.between(self.start.mark, log.last()).calls < OPENING;
-        (self.wary_until).is_some_and(|at| now <= at || now < at + LONGEST_SILENCE && is_early())
-    }
-
-    /// Whether no limit is known or suspected.
-    fn is_calm(&self, now: Seconds, log: &Log) -> bool {
-        self.is_open() && !self.is_wary(now, log)
-    }
-
     fn schedule(&self, log: &Log) -> Schedule {
         Schedule {
             start: self.start.mark,
@@ -365,66 +212,6 @@ impl Loss {
             chance: self.chance.share(),
             trusts_resends: self.trial.rules_out_inputs(),
         }
-    }
-
-    /// `probe` has passed, which ends a stretch. Returns whether the lane is now open.
-    fn resume(&mut self, probe: &Receipt, lane: Lane<'_>) -> bool {
-        let State::Blocked(blocked) = std::mem::take(&mut self.state) else {
-            return false;
-        };
-        let (log, now) = (lane.log, probe.mark.at);
-        let end = Reopening {
-            mark: probe.mark.before(probe.load),
-            spent_at: blocked.spent_at.min(now),
-        };
-        let stretch = Stretch {
-            start: std::mem::replace(&mut self.start, end),
-            refused_at: blocked.since,
-            end,
-        };
-        let is_anew = blocked.cruise.is_none() || stretch.shut() >= SHUT * 4.0;
-        self.chance.resume(end.mark.number(), is_anew);
-        self.was_sudden = false;
-
-        let last = blocked.cruise.filter(|it| !it.is_refuted_by(stretch));
-        let stretch = last.map_or_else(|| stretch.at_its_busiest(log), |_| stretch);
-        let is_empty = last.is_none() && stretch.accepted(log).calls < 0.5;
-        let is_sound = last.is_some() || probe.is_resend || self.trial.rules_out_inputs();
-        if is_empty || !is_sound || !blocked.teaches(stretch, log) {
-            self.wary_until = Some(now + RELAPSE.max(2.0 * stretch.blocked()));
-            return true;
-        }
-        self.state = match self.cap(&blocked, probe, lane) {
-            Some(proven) => State::Capped(Cap::new(now, proven)),
-            None => {
-                let mut cruise = match last {
-                    Some(last) => last.next(stretch, lane.stated, log),
-                    None => Cruise::first(stretch, self.unit.get(), lane.stated, log),
-                };
-                cruise.charge(now, probe.load, log);
-                State::Cruising(cruise)
-            }
-        };
-        false
-    }
-
-    /// The cap on calls in flight that a blocked spell points to: calls were refused for as long as
-    /// so many were in flight, or an even pace keeps being refused at the same peak.
-    fn cap(&mut self, blocked: &Blocked, probe: &Receipt, lane: Lane<'_>) -> Option<usize> {
-        let suspects = self.suspects.take()?;
-        // A slot may have been free while its answer was still on the way.
-        let was_freed = |full: &usize| probe.beside < *full || lane.in_flight <= *full;
-        let full = suspects.in_flight(lane.log).filter(was_freed);
-        let (last, times) = self.last_full;
-        let is_same = full.is_some_and(|full| full.abs_diff(last) <= full / 10);
-        self.last_full = (full.unwrap_or(0), if is_same { times + 1 } else { 1 });
-        full.filter(|full| match blocked.cruise {
-            None => suspects.is_long(),
-            Some(cruise) => {
-                let usual = cruise.calls_per_second(blocked.since) * lane.latency;
-                self.last_full.1 >= 3 && *full as f64 > usual
-            }
-        })
     }
 
     /// The provider is down. Its overloads teach a limit only if they come and go with the traffic.

@@ -9,8 +9,14 @@ use crate::{Seconds, pace::Receipt};
 /// The log of the odds at which a limit counts as proven, and at which each trial starts.
 const ODDS: (f64, f64) = (9.0, 2.0);
 
-/// A cure speaks for later resends until this many have been refused with none cured.
-const REPEATS_PER_CURE: u32 = 6;
+/// The repeated refusals that one cure outweighs, and that any number of cures do.
+const REPEATS_PER_CURE: (u32, u32) = (6, 30);
+
+/// This many different requests refused in a row suggest a limit.
+const RUN: u32 = 3;
+
+/// A higher share of inputs than this is not bad, measured over about this many.
+const BREADTH: (f64, f64) = (0.4, 16.0);
 
 /// The share of calls straight after a refusal that a spent limit refuses.
 const REFUSED_WHEN_SPENT: f64 = 0.85;
@@ -32,6 +38,10 @@ pub(super) struct Trial {
     was_cured: bool,
     /// The resends since the last cure that were refused although other calls had passed.
     repeats: u32,
+    /// How many more of them the cures so far outweigh.
+    credit: u32,
+    /// The recent share of first attempts that were refused.
+    first_refused: f64,
     last_refused: Option<Receipt>,
     /// A call that left too soon after a refusal for the limit to have room.
     witness: Option<Receipt>,
@@ -47,7 +57,8 @@ impl Trial {
 
     /// Ends the trial, as headers have shown a spent limit.
     pub(super) fn prove(&mut self) {
-        (self.odds, self.was_cured, self.repeats) = (ODDS.0, true, 0);
+        self.odds = ODDS.0;
+        self.note_cure();
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -60,6 +71,7 @@ impl Trial {
         self.last_refused = Some(*call);
         if !call.is_resend {
             self.requests += 1;
+            self.first_refused += BREADTH.1.recip();
             self.odds += f64::from(follows_refusal) * (REFUSED_WHEN_SPENT / share).ln().max(0.0);
         }
     }
@@ -76,8 +88,14 @@ impl Trial {
         }
     }
 
-    /// Notes a send. `refill` gives the seconds in which the limit makes room for a call.
-    pub(super) fn send(&mut self, call: &Receipt, refill: impl Fn(&Receipt) -> Seconds) {
+    pub(super) fn note_send(&mut self, call: &Receipt) {
+        if !call.is_resend {
+            self.first_refused *= 1.0 - BREADTH.1.recip();
+        }
+    }
+
+    /// Makes a paced call a witness, if it can be one. `refill` gives the seconds in which the limit makes room for a call.
+    pub(super) fn consider(&mut self, call: &Receipt, refill: impl Fn(&Receipt) -> Seconds) {
         let is_too_soon = |refused: &Receipt| {
             let gap = call.mark.at - refused.mark.at;
             3.0 * gap < refill(refused) && refill(call) >= refill(refused)
@@ -104,31 +122,37 @@ impl Trial {
     /// Notes a success. While the lane `is_open`, it ends any run that began before it.
     pub(super) fn succeed(&mut self, call: &Receipt, is_open: bool) {
         if call.is_resend {
-            (self.was_cured, self.repeats) = (true, 0);
+            self.note_cure();
         }
         if is_open && call.mark.number() > self.began_with {
             self.requests = 0;
         }
     }
 
+    fn note_cure(&mut self) {
+        (self.was_cured, self.repeats) = (true, 0);
+        self.credit = (self.credit + REPEATS_PER_CURE.0).min(REPEATS_PER_CURE.1);
+    }
+
     /// Whether refused resends are evidence. However often one request is refused, that is none.
     pub(super) fn hears_resends(&self) -> bool {
-        self.requests > 1 || self.has_cures()
+        self.requests > 1 || self.trusts_requests()
     }
 
     /// Notes a request that was refused again while others passed.
     pub(super) fn note_repeat(&mut self) {
         self.repeats = self.repeats.saturating_add(1);
+        self.credit = self.credit.saturating_sub(1);
     }
 
-    /// Whether refused requests tend to get through in the end.
-    pub(super) fn has_cures(&self) -> bool {
-        self.was_cured && self.repeats < REPEATS_PER_CURE
+    /// Whether refused requests tend to get through in the end, or are too many to be bad.
+    pub(super) fn trusts_requests(&self) -> bool {
+        self.credit > 0 || self.first_refused > BREADTH.0
     }
 
     /// Whether the refusals so far are more than a few bad inputs could account for.
     pub(super) fn rules_out_inputs(&self) -> bool {
-        self.has_cures() || self.requests >= if self.repeats > 1 { 6 } else { 3 }
+        self.trusts_requests() || self.requests >= RUN && self.repeats <= 1
     }
 
     /// Whether the limit stands although resends are refused: some input may simply be bad.
@@ -138,6 +162,6 @@ impl Trial {
 
     /// Whether the refused requests have all been refused again, with none cured.
     pub(super) fn blames_inputs(&self) -> bool {
-        !self.has_cures() && self.repeats >= self.requests.max(2)
+        !self.trusts_requests() && self.repeats >= self.requests.max(2)
     }
 }

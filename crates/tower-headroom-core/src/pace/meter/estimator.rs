@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::{
+    delay::{Delay, LONGEST_DELAY},
     errors::{Errors, Step},
     fit::{self, Evidence, MINUTE, Model},
     history::{Dated, History},
@@ -29,12 +30,15 @@ pub(in crate::pace) struct Meter {
     pub(super) capacity: f64,
     /// The most that it has been seen to hold.
     most_seen: f64,
+    /// What it held at first, if its headers are late.
+    most_implied: f64,
     pub(super) model: Model,
     pub(super) anchor: Anchor,
     /// The last point at which nothing was used.
     pub(super) whole: Mark,
     pub(super) errors: Errors,
     history: History,
+    delay: Delay,
     fitted_at: Seconds,
     /// The seconds that a window has been seen to outlast.
     outlasted: Seconds,
@@ -59,6 +63,7 @@ impl Meter {
             window,
             capacity: capacity.max(1.0),
             most_seen: 1.0,
+            most_implied: 0.0,
             model: Model::UNKNOWN,
             anchor: Anchor {
                 mark: first.run,
@@ -68,6 +73,7 @@ impl Meter {
             whole: first.run,
             errors: Errors::new(first.cost),
             history: History::new(first),
+            delay: Delay::new(first),
             fitted_at: Seconds::NEG_INFINITY,
             outlasted: 0.0,
             patience: MINUTE + PAUSE,
@@ -119,7 +125,16 @@ impl Meter {
             && self.history.longest_reset <= Some(length);
         let end = || fixed.end_after(&self.view(&self.anchor, log), now);
         (edge == Edge::Opened && is_open && self.anchor.opened.is_some())
-            .then(|| end() - 1.0 + fixed.guard(self.capacity))
+            .then(|| end() - 1.0 + self.guard(now))
+    }
+
+    /// How long after a predicted refill it is safe to count on it.
+    pub(super) fn guard(&self, now: Seconds) -> Seconds {
+        let delay = match self.model.shape {
+            AnyShape::Bucket(_) => 0.0,
+            _ => self.delay.get(now, self.period()),
+        };
+        self.shape().guard(self.capacity) + delay
     }
 
     pub(super) fn period(&self) -> Seconds {
@@ -155,13 +170,13 @@ impl Meter {
         if sample.is_short() && silence >= self.patience - INSTANT {
             self.patience = (self.patience * 2.0).min(LONGEST_SILENCE);
         }
+        self.most_seen = self.most_seen.max(sample.remaining() + sample.cost);
         // Late headers have had all the calls in flight taken off.
-        let unreported = log.spent(self.unit, sample.run, log.last())
-            * f64::from(self.history.kept.is_empty() && self.limit.is_some());
-        self.most_seen = self
-            .most_seen
-            .max(sample.remaining() + sample.cost.max(unreported));
+        if self.history.kept.is_empty() {
+            self.most_implied = sample.remaining() + log.spent(self.unit, sample.run, log.last());
+        }
         self.resize();
+        let is_delayed = self.delay.note(sample, self.period());
         let dated = (self.history).date(sample, self.capacity, self.anchor.opened);
         let mut placed = self.model.place(&dated, self.capacity, log);
         if placed.anchor.mark.number() < self.anchor.mark.number() {
@@ -173,7 +188,9 @@ impl Meter {
         let mut expected = (foreseen[0].level(self.gain()) + foreseen[1].level(self.gain())) / 2.0;
         let (before, is_first) = (self.model, self.history.kept.is_empty());
         let one_call = log.typical_cost(self.unit);
-        self.review(dated, miss, log);
+        if !is_delayed || self.history.is_young() || miss.abs() > self.capacity / 8.0 {
+            self.review(dated, miss, log);
+        }
 
         let is_continuous = !is_first && self.model.is_like(&before);
         if !is_continuous {
@@ -184,7 +201,7 @@ impl Meter {
             expected = expected.min(sample.remaining());
         }
         let counted = self.own_count(&placed, log);
-        let remaining = self.believed(sample, &placed, counted.unwrap_or(expected));
+        let remaining = self.believed(sample, &placed, counted.unwrap_or(expected), log);
         if is_continuous {
             let mut step = self.step(&placed, foreseen, remaining);
             step.lost = counted.map_or(step.lost, |_| step.spent);
@@ -216,7 +233,8 @@ impl Meter {
 
     /// Some providers state a minute's limit, and show what is left of a shorter window's part.
     fn resize(&mut self) {
-        let is_whole = |limit: &f64| self.is_stated_bucket() || self.most_seen * 2.0 >= *limit;
+        let most = self.most_seen.max(self.most_implied);
+        let is_whole = |limit: &f64| self.is_stated_bucket() || most * 2.0 >= *limit;
         let limit = self.limit.map(|limit| (limit as f64).max(1.0));
         self.capacity = limit.filter(is_whole).unwrap_or(self.most_seen);
     }
@@ -300,12 +318,19 @@ impl Meter {
 
     /// The level to anchor on. Our own count stands while the reading agrees with it, as that is
     /// rounded and may be out of order.
-    fn believed(&self, sample: &Sample, placed: &Placed, expected: f64) -> f64 {
+    fn believed(&self, sample: &Sample, placed: &Placed, expected: f64, log: &Log) -> f64 {
         let exact = (self.bucket()).and_then(|bucket| sample.exact_level(bucket, self.capacity));
         let shift = exact.map_or(0.0, |exact| exact - sample.remaining());
         let most = placed.levels.end + exact.map_or(0.0, |_| shift - 1.0 + INSTANT);
+        // After a stall, a call can overtake many. A fixed window has no refill to make up for that.
+        let earlier = log.at(sample.sent.at - LONGEST_DELAY);
+        let overtaken = match (self.model.shape, self.unit) {
+            (AnyShape::Fixed(_), Unit::Requests) => log.spent(self.unit, earlier, sample.sent),
+            _ => 0.0,
+        };
         match expected.min(self.capacity) {
             expected if expected >= most || sample.is_short() => sample.remaining() + shift,
+            expected if expected >= sample.remaining() - overtaken => expected,
             expected => expected.max(placed.levels.start + shift),
         }
     }

@@ -86,31 +86,25 @@ impl Evidence<'_> {
     /// Candidates are tried from the most cautious on, so that a bolder one has to earn its place.
     fn contest(&self, stated: Option<Bucket>, incumbent: Option<Model>) -> Model {
         let placed = Timing::BOTH.map(|timing| self.placed(timing));
-        // Headers are not late if they leave out calls that were sent before they came back.
-        let [early, late] = (placed.each_ref()).map(|placed| {
-            placed
-                .iter()
-                .filter(|it| it.anchor.opened.is_some())
-                .count()
+        let candidates = Timing::BOTH.into_iter().flat_map(|timing| {
+            let shapes = match stated {
+                Some(bucket) => vec![AnyShape::Bucket(bucket)],
+                None => self.shapes(&placed[timing as usize], timing),
+            };
+            shapes.into_iter().map(move |shape| Model { shape, timing })
         });
-        let is_possible = |timing: &Timing| *timing == Timing::Arrival || early <= 2 * late + 2;
-        let candidates = Timing::BOTH
-            .into_iter()
-            .filter(is_possible)
-            .flat_map(|timing| {
-                let shapes = match stated {
-                    Some(bucket) => vec![AnyShape::Bucket(bucket)],
-                    None => self.shapes(&placed[timing as usize], timing),
-                };
-                shapes.into_iter().map(move |shape| Model { shape, timing })
-            });
         // A bucket's rate is always worked out afresh.
         let incumbent =
             incumbent.filter(|it| stated.is_none() && !matches!(it.shape, AnyShape::Bucket(_)));
         let tolerance = self.log.typical_cost(self.unit) / 2.0;
+        // Readings that are placed among many sends are vague, and so fit anything.
+        let vagueness =
+            (placed.each_ref()).map(|it| it.iter().map(Placed::doubt).fold(0.0, f64::max));
         let mut best = (Model::UNKNOWN, f64::INFINITY);
         for model in incumbent.into_iter().chain(candidates) {
-            let error = self.error(model, &placed[model.timing as usize]);
+            let timing = model.timing as usize;
+            let handicap = vagueness[timing] - vagueness[Timing::Arrival as usize];
+            let error = self.error(model, &placed[timing]) + handicap.max(0.0);
             if error + tolerance < best.1 * CLEARLY_BETTER {
                 best = (model, error);
             }
@@ -222,7 +216,8 @@ impl Evidence<'_> {
         let is_rounded = form != ResetForm::Precise;
         let was_refused = self.samples().any(|sample| !sample.accepted);
         let mut shapes = Vec::new();
-        for length in self.lengths(placed) {
+        let is_possible = |length: &Seconds| timing == Timing::Arrival || self.may_be_late(*length);
+        for length in self.lengths(placed).into_iter().filter(is_possible) {
             let bucket =
                 |times: f64| AnyShape::Bucket(Bucket::guessed(times * self.capacity / length));
             if is_rounded && length <= BLURRED {
@@ -256,6 +251,18 @@ impl Evidence<'_> {
         shapes
     }
 
+    /// Whether the headers of a window of this `length` can be written as the answer leaves. They
+    /// would then include the calls that were sent meanwhile.
+    fn may_be_late(&self, length: Seconds) -> bool {
+        let leaves_out = |sample: &&Sample| {
+            let took = sample.answered_at - sample.sent.at;
+            let halfway = self.log.at(sample.sent.at + took / 2.0);
+            let meanwhile = self.log.spent(self.unit, sample.sent, halfway);
+            3.0 * took < length && self.capacity - sample.remaining() < meanwhile
+        };
+        self.samples().filter(leaves_out).count() < 2
+    }
+
     /// Whether the resets allow a `bucket`, which would be full once it had refilled what is used.
     fn may_be(&self, bucket: &AnyShape) -> bool {
         let per_unit = bucket.get().period(1.0);
@@ -281,13 +288,14 @@ impl Evidence<'_> {
         let resets = || placed.iter().filter_map(|it| it.anchor.reset_at);
         let steps = resets().zip(resets().skip(1)).map(|(a, b)| (b - a).round());
         let longest = self.history.longest_reset;
+        let is_moment = self.history.latest.sample.reading.reset_form == ResetForm::Moment;
         let guesses = [
             from_opening.clone().reduce(f64::min),
             from_opening.last(),
             from_call,
             longest,
             // A reset that is rounded up, against a `Date` that is rounded down, is a second over.
-            longest.map(|reset| reset - 1.0),
+            longest.filter(|_| is_moment).map(|reset| reset - 1.0),
             steps
                 .filter(|step| *step >= 1.0 && longest.is_some())
                 .last(),

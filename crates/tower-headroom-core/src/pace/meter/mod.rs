@@ -1,5 +1,6 @@
 //! The limits that response headers describe, each with a meter of its own.
 
+mod delay;
 mod errors;
 mod estimator;
 mod fit;

@@ -51,7 +51,7 @@ impl Meter {
 
     pub(super) fn level_at(&self, now: Seconds, log: &Log) -> f64 {
         let (shape, gain) = (self.shape(), self.gain());
-        let at = now - shape.guard(self.capacity);
+        let at = now - self.guard(now);
         let level = |anchor| shape.forecast(&self.view(&anchor, log), at).level(gain);
         self.anchors().map(level).fold(self.capacity, f64::min)
     }
@@ -127,7 +127,7 @@ impl Meter {
             return test_at.map_or(now, |at| at.max(now));
         }
 
-        let guard = shape.guard(self.capacity);
+        let guard = self.guard(now);
         let reaches = |anchor| {
             let view = self.view(&anchor, log);
             match shape.forecast(&view, now - guard).level(gain) < wanted {
@@ -152,9 +152,7 @@ impl Meter {
             _ if self.is_stated_bucket() => last_send + (2.0 * self.period()).min(LONGEST_SILENCE),
             // It may be a fixed window after all, which is whole again at its reset.
             AnyShape::Weighted(Weighted(window)) => match window.end(&self.anchor) {
-                end if end > last_send + 1.0 => {
-                    patient.min(end + self.shape().guard(self.capacity))
-                }
+                end if end > last_send + 1.0 => patient.min(end + self.guard(end)),
                 _ => patient,
             },
             _ => patient,

@@ -3,9 +3,6 @@
 use super::{Anchor, Forecast, JITTER, Shape, View};
 use crate::Seconds;
 
-/// The seconds by which a lane's very first calls may arrive late, as they need connections.
-const CONNECTING: Seconds = 0.3;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::pace) struct Fixed {
     pub(in crate::pace) length: Seconds,
@@ -30,13 +27,7 @@ impl Fixed {
         let stated = anchor.reset_at.unwrap_or(at + self.length);
         let end = match (self.edge, anchor.opened) {
             (Edge::Opened, Some(opened)) => {
-                let length = (stated - opened.at + JITTER / 2.0).floor().min(self.length);
-                let lag = if opened.number() == 0 {
-                    CONNECTING
-                } else {
-                    0.0
-                };
-                (opened.at + length + lag).min(stated.max(opened.at + length))
+                opened.at + (stated - opened.at + JITTER / 2.0).floor().min(self.length)
             }
             (Edge::Truncated, _) => stated + 1.0,
             _ => stated,

@@ -115,3 +115,31 @@ fn a_rate_lapses_once_nothing_is_refused() {
     pace.advance(3_600.0);
     assert_eq!(pace.refused_rate(), None);
 }
+
+#[test]
+fn a_window_of_a_few_calls_is_still_used_well() {
+    let (mut end, mut left) = (0.0, 0);
+    let calls = drive(&mut Pace::default(), (0.0, 400.0), 0.5, |now, _| {
+        if now >= end {
+            (end, left) = (now + 4.0, 8);
+        }
+        left -= 1;
+        verdict(left >= 0)
+    });
+    let (accepted, refused) = counts(&calls);
+    assert!(
+        accepted >= 680.0 && refused <= 40.0,
+        "{accepted} and {refused}"
+    );
+}
+
+#[test]
+fn a_run_of_refusals_by_chance_is_found_out_by_the_calls_straight_after_others() {
+    let (mut pace, mut calls) = (Pace::default(), 0_u32);
+    let sent = drive(&mut pace, (0.0, 60.0), 1.0, |_, _| {
+        calls += 1;
+        verdict(!(12..17).contains(&calls) && calls % 3 != 0)
+    });
+    assert_eq!(pace.refused_rate(), None);
+    assert!(counts(&sent).0 > 10_000.0, "{:?}", counts(&sent));
+}

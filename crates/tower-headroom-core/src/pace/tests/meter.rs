@@ -120,3 +120,26 @@ fn a_changed_limit_replaces_the_old_one() {
     }
     assert_eq!((pace.levels(1.0).count(), room_at(&pace, 1.0)), (1, 1.0));
 }
+
+/// express-rate-limit rounds its reset up, and writes `Date` as the call arrives.
+#[test]
+fn a_window_that_seems_a_second_longer_is_measured_without_a_refusal() {
+    let (mut end, mut left) = (0.0, 0.0);
+    let calls = drive(&mut Pace::default(), (0.1, 59.0), 0.8, |now, _| {
+        if now >= end {
+            (end, left) = (now + 4.0, 80.0);
+        }
+        left -= 1.0;
+        let mut verdict = verdict(left >= 0.0);
+        let reading = Reading {
+            limit: Some(80),
+            reset: Some(Duration::from_secs_f64(end.ceil() - now.floor())),
+            reset_form: ResetForm::Moment,
+            ..Reading::new(left as u64)
+        };
+        verdict.quota.set(Unit::Requests, reading);
+        verdict
+    });
+    // Of 15 windows, the first ends with a call that tests its length.
+    assert_eq!(counts(&calls), (15.0 * 80.0 - 1.0, 0.0));
+}
