@@ -16,7 +16,7 @@ const BARE: &str = "no layer";
 const BARE_REQWEST: &str = "reqwest-middleware with no middleware";
 const REQWEST_RETRY: &str = "reqwest-retry";
 const RESILIENCE: &str = "tower-resilience: fallback + retry + rate limiter + bulkhead";
-const LIKE_FOR_LIKE: &str = "budget + fallback + retry + gate, as four layers";
+const FOUR_LAYERS: &str = "budget + fallback + retry + gate, as four layers";
 const PRESET: &str = "`HeadroomLayer`";
 
 pub(crate) fn run() {
@@ -44,7 +44,7 @@ pub(crate) fn run() {
         ),
         (REQWEST_RETRY, peers::reqwest(true)),
         (RESILIENCE, peers::tower_resilience()),
-        (LIKE_FOR_LIKE, through!(four)),
+        (FOUR_LAYERS, through!(four)),
         (PRESET, through!(HeadroomLayer::new())),
         (
             "`RateLimitClassify` alone",
@@ -97,8 +97,7 @@ pub(crate) fn run() {
     let ratio = |name| added(name).0 / added(RESILIENCE).0;
     println!("\nThe service alone takes {:.0} ns.", figure(BARE).nanos);
     println!(
-        "vs tower-resilience: like-for-like {:.2} preset {:.2}",
-        ratio(LIKE_FOR_LIKE),
+        "The preset adds {:.2} times as much as tower-resilience.",
         ratio(PRESET)
     );
 }

@@ -244,3 +244,21 @@ fn two_keys_or_two_deployments_at_one_origin_are_not_duplicates() {
     assert!(Pool::new("main", [with_key("a"), with_key("b")]).is_ok());
     assert!(Pool::new("main", [with_key("a").model("x"), with_key("a").model("y")]).is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_pool_finds_its_only_member_with_room() {
+    let mock = Mock::from_fn(|call| match is_for(37, call) {
+        true => Reply::ok().after(secs(0.3)),
+        false => throttled_for(300.0).after(secs(0.02)),
+    });
+    let client = pool(40).layer(mock.clone());
+    assert_eq!(served(&client.burst(100, ask).await), 100);
+
+    let before = mock.calls().len();
+    let answers = client.steadily(20, 0.5, |n| ask(n).interactive()).await;
+    assert_eq!(
+        (served_by(37, &answers), mock.calls().len() - before),
+        (20, 20)
+    );
+    assert_within(took(&answers, 1.0), 0.3, 0.35);
+}

@@ -4,7 +4,7 @@
 //! does not wait for answers. A rate that doubles in a fixed time rises by a fixed step for each
 //! call, which is how it is computed here: only calls that use up the credit raise it.
 
-use std::f64::consts::LN_2;
+use std::{f64::consts::LN_2, ops::Range};
 
 use super::JITTER;
 use crate::Seconds;
@@ -15,6 +15,10 @@ pub(super) const OPENING: f64 = 8.0;
 /// The calls a second that each call adds, so that the rate doubles every 0.2 s. A faster ramp
 /// would spend a small window before the first answer could describe it.
 const STEP: f64 = LN_2 / 0.2;
+
+/// Between these calls a second it climbs half as fast. Many limits are met here, and each call
+/// that leaves before the first refusal is back is wasted.
+const GENTLE: Range<f64> = 150.0..500.0;
 
 /// Long prompts meet a limit on tokens sooner. From this many tokens on, they take half a step.
 pub(super) const LONG_PROMPT: f64 = 3_000.0;
@@ -112,7 +116,12 @@ impl Ramp {
 
     fn climb(&mut self, steps: f64) {
         if self.is_binding() {
-            self.rate += STEP * steps * self.sharers;
+            let step = if GENTLE.contains(&self.rate) {
+                STEP / 2.0
+            } else {
+                STEP
+            };
+            self.rate += step * steps * self.sharers;
         }
     }
 

@@ -13,6 +13,7 @@ use std::{
 use futures_util::future::select;
 use http::{Response, header::CONTENT_TYPE};
 use http_body::Body as _;
+use rand::seq::IndexedRandom;
 use smallvec::{SmallVec, smallvec};
 use tokio::time::{Instant, sleep_until};
 use tower_headroom_core::{
@@ -30,6 +31,9 @@ use crate::{
 /// Numbers requests in the order of their arrival. Those before the first are for probes, which are
 /// put before the head of their queue.
 static ARRIVALS: AtomicU64 = AtomicU64::new(1 << 32);
+
+/// In a large pool a request first asks only this many members, and all of them if none has room.
+const SAMPLE: usize = 6;
 
 /// The stage of both the gate and the pacer. The first of them that a call reaches takes a permit
 /// for all the rules, and the second sees that and lets it pass.
@@ -88,10 +92,10 @@ impl Admit {
         let queued = call.trace.queued(call.workload());
         let admission = loop {
             let at = now.unwrap_or(arrived);
-            let (candidates, changes_at) = self.candidates(call, at);
+            let (candidates, changes_at, is_sample) = self.candidates(call, at, now.is_none());
             let name = |candidate: &Candidate| self.name(call, candidate);
             let mut demand = self.demand(call, &candidates, &name, at);
-            (demand.number, demand.tenant) = (number, tenant);
+            (demand.number, demand.tenant, demand.is_sample) = (number, tenant, is_sample);
             demand.changes_at = changes_at.map(|at| self.0.clock().seconds(at));
             let admission = match candidates.is_empty() {
                 true => Admission::Refused((Refusal::Outage, None)),
@@ -114,7 +118,8 @@ impl Admit {
                 (Admission::Refused(refused), _) => break Err(refused),
                 (Admission::Outdated, _) => {}
             }
-            now = Some(Instant::now().max(changes_at.unwrap_or(arrived)));
+            let changed_at = changes_at.filter(|_| !is_sample);
+            now = Some(Instant::now().max(changed_at.unwrap_or(arrived)));
         };
         drop(queued);
 
@@ -131,8 +136,14 @@ impl Admit {
         Ok((route, permit))
     }
 
-    /// The lanes that the request may use at `now`, and when there will be others.
-    fn candidates(&self, call: &Call, now: Instant) -> (SmallVec<[Candidate; 1]>, Option<Instant>) {
+    /// The lanes that the request may use at `now`, when there will be others, and whether they are
+    /// only a sample of a large pool, if it `may_sample`.
+    fn candidates(
+        &self,
+        call: &Call,
+        now: Instant,
+        may_sample: bool,
+    ) -> (SmallVec<[Candidate; 1]>, Option<Instant>, bool) {
         let head = &call.request.head;
         let Some(routes) = &call.context.routes else {
             let only = Candidate {
@@ -142,9 +153,14 @@ impl Admit {
                 patience: (f64::INFINITY, f64::INFINITY),
                 shuns_billing: false,
             };
-            return (smallvec![only], None);
+            return (smallvec![only], None, false);
         };
-        let (open, changes_at) = routes.open(call, now);
+        let (mut open, changes_at) = routes.open(call, now);
+        let is_sample = may_sample && open.len() > 2 * SAMPLE;
+        if is_sample {
+            let best = open.partition_point(|it| it.rank == open[0].rank);
+            open = (open[..best].sample(&mut rand::rng(), SAMPLE).copied()).collect();
+        }
         let candidates = open.into_iter().map(|open| {
             let route = routes.get(open.route);
             Candidate {
@@ -155,7 +171,7 @@ impl Admit {
                 shuns_billing: routes.shuns_billing(route),
             }
         });
-        (candidates.collect(), changes_at)
+        (candidates.collect(), changes_at, is_sample)
     }
 
     fn name(&self, call: &Call, candidate: &Candidate) -> LaneName {
@@ -199,6 +215,7 @@ impl Admit {
             arrived: clock.seconds(arrived),
             deadline: call.deadline().map(|at| clock.seconds(at)),
             changes_at: None,
+            is_sample: false,
             candidates,
             name,
             route: route.unwrap_or_default(),

@@ -51,7 +51,7 @@ async fn an_unknown_lane_opens_with_eight_calls_and_then_doubles() {
 
     let times = times(&mock);
     assert_eq!(times.iter().filter(|at| **at == 0.0).count(), 8);
-    assert_within(times[399], 1.2, 1.6);
+    assert_within(times[399], 1.5, 1.8);
 }
 
 #[tokio::test(start_paused = true)]

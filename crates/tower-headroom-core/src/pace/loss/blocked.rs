@@ -35,6 +35,8 @@ pub(super) struct Blocked {
     /// When the latest refusal came back.
     refused_at: Seconds,
     pub(super) cause: Cause,
+    /// Whether a wait was stated.
+    pub(super) is_hinted: bool,
     /// The refusals began while traffic was growing as fast as it may.
     was_ramping: bool,
     /// If the provider calls it an overload, from when an open breaker shows it to be an outage.
@@ -75,6 +77,7 @@ impl Blocked {
             failed_probes: 0,
             refused_at: since,
             cause,
+            is_hinted: false,
             was_ramping: false,
             outage_from: None,
         }
@@ -92,6 +95,7 @@ impl Blocked {
 
     pub(super) fn refuse(&mut self, call: &Receipt, refusal: &Refusal) {
         self.spent_at = (self.spent_at).max(call.mark.at + refusal.wait.unwrap_or(0.0));
+        self.is_hinted |= refusal.wait.is_some();
         self.was_ramping |= !self.fail(call) && refusal.is_ramping;
     }
 

@@ -105,7 +105,7 @@ impl Cruise {
         // Where a refusal shuts the lane for long, it is worth avoiding for longer.
         let is_costly = stretch.blocked() >= SHUT && !was_early;
         let worth = f64::from(is_costly) * DOUBT.1 * stretch.blocked() / doubt;
-        let term = forgone.min(1.5 * estimate.over).max(paid_for).max(worth);
+        let term = forgone.min(2.0 * estimate.over).max(paid_for).max(worth);
 
         let was_burst = self.paid_at < refused_at - JITTER - 2.0 / rate;
         // A measure that is exact to within the least doubt replaces all earlier ones.

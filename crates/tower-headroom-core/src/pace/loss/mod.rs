@@ -179,7 +179,7 @@ impl Loss {
             }
             State::Capped(cap) => cap.succeed(now, call, lane.log),
             State::Cruising(_) if call.mark.number() > self.start.mark.number() => {
-                self.trial.note_paced(false);
+                self.trial.note_paced(false, None);
             }
             _ => {}
         }

@@ -114,7 +114,7 @@ impl Loss {
                 return is_refuted.then_some(Cause::Limit);
             }
             State::Cruising(cruise) => {
-                self.trial.note_paced(true);
+                self.trial.note_paced(true, refusal.wait);
                 cruise.refund(now, call.load, log);
                 cruise.estimate.unit = self.unit.get();
                 let sent = log.between(self.start.mark, call.mark) + call.load;

@@ -36,7 +36,8 @@ impl Loss {
         // A first estimate needs accepted calls, and refusals that were not the requests' own fault.
         let can_begin = stretch.accepted(log).calls >= 1.0
             && (probe.is_resend || self.trial.rules_out_inputs());
-        if last.is_none() && !can_begin || !blocked.teaches(stretch, log) {
+        let is_in_vain = blocked.is_hinted && self.trial.is_disproved();
+        if last.is_none() && !can_begin || is_in_vain || !blocked.teaches(stretch, log) {
             self.wary_until = Some(now + RELAPSE.max(2.0 * stretch.blocked()));
             return true;
         }

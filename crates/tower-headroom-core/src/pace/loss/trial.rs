@@ -10,7 +10,7 @@ use crate::{Seconds, pace::Receipt};
 const ODDS: (f64, f64) = (9.0, 2.0);
 
 /// The repeated refusals that one cure outweighs, and that any number of cures do.
-const REPEATS_PER_CURE: (u32, u32) = (6, 30);
+const REPEATS_PER_CURE: (u32, u32) = (6, 12);
 
 /// This many different requests refused in a row suggest a limit.
 const RUN: u32 = 3;
@@ -43,6 +43,7 @@ pub(super) struct Trial {
     /// The recent share of first attempts that were refused.
     first_refused: f64,
     last_refused: Option<Receipt>,
+    last_wait: Option<Seconds>,
     /// A call that left too soon after a refusal for the limit to have room.
     witness: Option<Receipt>,
 }
@@ -65,6 +66,10 @@ impl Trial {
         self.odds >= ODDS.0
     }
 
+    pub(super) fn is_disproved(&self) -> bool {
+        self.odds < 0.0
+    }
+
     /// Notes a refusal, where a `share` of all calls is refused.
     pub(super) fn refuse(&mut self, call: &Receipt, follows_refusal: bool, share: f64) {
         self.witness.take_if(|it| it.mark == call.mark);
@@ -77,14 +82,22 @@ impl Trial {
     }
 
     /// Notes the outcome of a paced call. Pacing helps only against a limit.
-    pub(super) fn note_paced(&mut self, was_refused: bool) {
+    pub(super) fn note_paced(&mut self, was_refused: bool, wait: Option<Seconds>) {
         let ratio = match was_refused {
             true => REFUSED_WHEN_PACED / self.unpaced,
             false => (1.0 - REFUSED_WHEN_PACED) / (1.0 - self.unpaced),
         };
-        // Other clients can cause any number of refusals, so only a witness disproves a limit.
+        // Other clients can cause any number of refusals, so only a witness disproves a limit. But
+        // none may leave during a stated wait, which a limit would shorten as the pace gets nearer.
+        let is_same_wait = wait > Some(1.0) && wait == self.last_wait;
+        self.last_wait = wait.or(self.last_wait);
+        let least = if is_same_wait {
+            -ODDS.1
+        } else {
+            self.odds.min(ODDS.1 / 2.0)
+        };
         if !self.is_over() {
-            self.odds = (self.odds + ratio.ln()).max(self.odds.min(ODDS.1 / 2.0));
+            self.odds = (self.odds + ratio.ln()).max(least);
         }
     }
 
@@ -111,7 +124,7 @@ impl Trial {
         if has_passed {
             self.odds -= ((1.0 - share) / (1.0 - REFUSED_WHEN_SPENT)).ln();
         }
-        has_passed && self.odds < 0.0
+        has_passed && self.is_disproved()
     }
 
     /// Forgets a call whose outcome says nothing.

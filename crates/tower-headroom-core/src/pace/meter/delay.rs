@@ -7,7 +7,7 @@ use super::sample::Sample;
 use crate::{Seconds, pace::JITTER};
 
 /// The longest delay that is allowed for. A lane's first calls, which need connections, get half.
-pub(super) const LONGEST_DELAY: Seconds = 0.5;
+const LONGEST_DELAY: Seconds = 0.5;
 
 /// About how many answers show whether their times are steady.
 const MEMORY: f64 = 50.0;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    delay::{Delay, LONGEST_DELAY},
+    delay::Delay,
     errors::{Errors, Step},
     fit::{self, Evidence, MINUTE, Model},
     history::{Dated, History},
@@ -201,7 +201,12 @@ impl Meter {
             expected = expected.min(sample.remaining());
         }
         let counted = self.own_count(&placed, log);
-        let remaining = self.believed(sample, &placed, counted.unwrap_or(expected), log);
+        let mut remaining = self.believed(sample, &placed, counted.unwrap_or(expected));
+        // After a stall a call can overtake many, and show more than our own sends have left.
+        if let Some(opened) = self.opening_for(sample) {
+            let sent = log.spent(self.unit, opened, placed.anchor.mark);
+            (remaining, placed.anchor.opened) = (remaining.min(self.capacity - sent), Some(opened));
+        }
         if is_continuous {
             let mut step = self.step(&placed, foreseen, remaining);
             step.lost = counted.map_or(step.lost, |_| step.spent);
@@ -229,6 +234,15 @@ impl Meter {
             remaining,
             ..placed.anchor
         };
+    }
+
+    /// Where the window opened, if it counts requests and has surely given none back by `sample`.
+    fn opening_for(&self, sample: &Sample) -> Option<Mark> {
+        let at = sample.moment(self.model.timing) + fit::BLURRED;
+        let is_counted = self.unit == Unit::Requests && self.bucket().is_none();
+        let lasts =
+            |opened: &Mark| at < opened.at + self.period() && Some(at) < self.anchor.reset_at;
+        self.anchor.opened.filter(|it| is_counted && lasts(it))
     }
 
     /// Some providers state a minute's limit, and show what is left of a shorter window's part.
@@ -318,19 +332,12 @@ impl Meter {
 
     /// The level to anchor on. Our own count stands while the reading agrees with it, as that is
     /// rounded and may be out of order.
-    fn believed(&self, sample: &Sample, placed: &Placed, expected: f64, log: &Log) -> f64 {
+    fn believed(&self, sample: &Sample, placed: &Placed, expected: f64) -> f64 {
         let exact = (self.bucket()).and_then(|bucket| sample.exact_level(bucket, self.capacity));
         let shift = exact.map_or(0.0, |exact| exact - sample.remaining());
         let most = placed.levels.end + exact.map_or(0.0, |_| shift - 1.0 + INSTANT);
-        // After a stall, a call can overtake many. A fixed window has no refill to make up for that.
-        let earlier = log.at(sample.sent.at - LONGEST_DELAY);
-        let overtaken = match (self.model.shape, self.unit) {
-            (AnyShape::Fixed(_), Unit::Requests) => log.spent(self.unit, earlier, sample.sent),
-            _ => 0.0,
-        };
         match expected.min(self.capacity) {
             expected if expected >= most || sample.is_short() => sample.remaining() + shift,
-            expected if expected >= sample.remaining() - overtaken => expected,
             expected => expected.max(placed.levels.start + shift),
         }
     }

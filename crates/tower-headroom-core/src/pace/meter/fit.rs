@@ -240,7 +240,7 @@ impl Evidence<'_> {
             shapes
                 .extend(Some(bucket(1.0)).filter(|it| !self.history.is_young() && self.may_be(it)));
         }
-        if shapes.is_empty() {
+        if shapes.is_empty() && timing == Timing::Arrival {
             shapes.push(Model::UNKNOWN.shape);
         }
         // With late headers, some fast bucket would explain any ramp.
@@ -256,9 +256,9 @@ impl Evidence<'_> {
     fn may_be_late(&self, length: Seconds) -> bool {
         let leaves_out = |sample: &&Sample| {
             let took = sample.answered_at - sample.sent.at;
-            let halfway = self.log.at(sample.sent.at + took / 2.0);
-            let meanwhile = self.log.spent(self.unit, sample.sent, halfway);
-            3.0 * took < length && self.capacity - sample.remaining() < meanwhile
+            let meanwhile =
+                (self.log).spent(self.unit, sample.sent, self.log.at(sample.answered_at));
+            3.0 * took < length && self.capacity - sample.remaining() < meanwhile / 3.0
         };
         self.samples().filter(leaves_out).count() < 2
     }

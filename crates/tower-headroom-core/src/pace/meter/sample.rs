@@ -74,7 +74,8 @@ impl Sample {
         !self.accepted && lacks(self.unit, &self.reading, self.cost)
     }
 
-    fn moment(&self, timing: Timing) -> Seconds {
+    /// When it was true, if headers have this `timing`.
+    pub(super) fn moment(&self, timing: Timing) -> Seconds {
         match timing {
             Timing::Arrival => self.sent.at,
             Timing::Departure => (self.answered_at - JITTER).max(self.sent.at),

@@ -48,6 +48,7 @@ pub(crate) struct Routes {
 }
 
 /// A route that may be used now. See [`Candidate`](crate::schedule::Candidate) for the fields.
+#[derive(Clone, Copy)]
 pub(crate) struct Open {
     pub(crate) route: usize,
     pub(crate) rank: (u32, u32),

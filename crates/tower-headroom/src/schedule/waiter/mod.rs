@@ -48,6 +48,8 @@ pub(crate) struct Demand<'a> {
     pub(crate) changes_at: Option<Seconds>,
     /// In the order of their ranks.
     pub(crate) candidates: &'a [Candidate],
+    /// It has more candidates, and wants to be told so rather than wait for these.
+    pub(crate) is_sample: bool,
     pub(crate) name: &'a (dyn Fn(&Candidate) -> LaneName + Sync),
     pub(crate) route: Route,
     pub(crate) load: Load,
@@ -65,7 +67,7 @@ pub(crate) enum Admission {
     /// It may leave, by the candidate with this route.
     Granted(usize, Permit),
     Refused(Refused),
-    /// Its `changes_at` has come.
+    /// Its `changes_at` has come, or no lane of its sample has room.
     Outdated,
 }
 
@@ -241,6 +243,7 @@ impl<'a> Waiter<'a> {
 
         let step = self.ask_tenant_caps(scheduler, id, &paths, gives_up_at);
         match step.unwrap_or_else(|| self.ask_lanes(scheduler, id, &paths, (is_new, gives_up_at))) {
+            Step::Wait(..) | Step::Refuse(..) if self.demand.is_sample => Step::Outdated,
             Step::Wait(..) if !self.count(scheduler) => Step::Refuse(Refusal::QueueFull, now),
             Step::Wait(at, estimate) => {
                 let at = at
