@@ -113,3 +113,12 @@ fn light_traffic_is_not_paced_because_half_of_it_fails() {
         Outage { scope: All, failure: OverloadedInA200, percent: 50, start: 0, length: 443_338 },
     ] });
 }
+
+#[test]
+fn a_spell_of_refusals_after_a_few_calls_is_not_kept_as_a_tiny_limit() {
+    check(World { luck: 2423, setup: vec![], flows: vec![
+        Flow { calls: 12, ..Flow::USUAL },
+    ], faults: vec![
+        Outage { scope: All, failure: LockTimeout, percent: 100, start: 177, length: 19_000 },
+    ] });
+}

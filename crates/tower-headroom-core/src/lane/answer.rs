@@ -111,6 +111,9 @@ impl Lane {
             || is_low
             || (self.bucket_mut(ticket.bucket())).is_some_and(|it| it.pace.hears_repeat());
         let is_telling = self.is_telling(now, verdict, [in_class, in_lane]) && is_heard;
+        if !is_heard {
+            self.refusals.iter_mut().for_each(|it| it.note_repeat());
+        }
         let runs = is_telling.then_some((in_class, in_lane));
         self.teach_pace(now, ticket, verdict, runs, barrier == Some(Block::Outage));
         let others = self.in_flight_everywhere().saturating_sub(1);

@@ -22,6 +22,11 @@ impl Refusals {
         now < self.limit_until
     }
 
+    /// Notes a request that was refused again while others passed. The next may be as bad.
+    pub(super) fn note_repeat(&mut self) {
+        self.limit_until = 0.0;
+    }
+
     /// Notes a resend that has passed. It had been refused for when it came, not for what it is.
     pub(super) fn note_cure(&mut self, now: Seconds) {
         if self.last_at.is_some_and(|at| now < at + LONGEST_SILENCE) {

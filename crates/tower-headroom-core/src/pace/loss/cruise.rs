@@ -4,13 +4,14 @@
 //! faster. So a sound estimate costs few refusals, and a wrong one does not last.
 
 use super::{
+    RELAPSE,
     chance::Prior,
     estimate::{Estimate, noise},
     stretch::{SHUT, Stretch},
 };
 use crate::{
     LONGEST_SILENCE, Seconds, Unit,
-    pace::{Demand, JITTER, Load, log::Log},
+    pace::{Demand, JITTER, Load, log::Log, ramp::OPENING},
 };
 
 /// The share by which the pace starts under an estimate: at least, at most, and under a first guess.
@@ -70,6 +71,13 @@ impl Cruise {
             (cruise.doubt, cruise.term) = (DOUBT.2 / 10.0, (2.0 * window).min(LONGEST_SILENCE));
             // The rest of a weighted window's second period has room for what the first one owed.
             cruise.sprint = (stretch.overrun(log), stretch.start.mark.at + 2.0 * period);
+        }
+        // A few calls and then a long spell of refusals is more often an incident than a limit. That
+        // is cheap to find out: calls leave one by one until more have passed than the limit held.
+        if estimate.size() <= OPENING && stretch.shut() > RELAPSE {
+            let gap = 5.0 * JITTER;
+            let factor = (gap * cruise.calls_per_second(now)).recip();
+            cruise.sprint = (factor.max(1.0), now + gap * 4.0 * (estimate.size() + 1.0));
         }
         // A burst that held only a few seconds of the stated rate was that limit's doing.
         let is_near = |rate: &f64| (0.25..=4.0).contains(&(estimate.likely.calls / rate));
@@ -192,9 +200,10 @@ impl Cruise {
     /// Whether the pace no longer stands for any limit, with `accepted` calls since the last refusal.
     pub(super) fn has_lapsed(&self, now: Seconds, accepted: impl FnOnce() -> f64) -> bool {
         // A window that has been seen only once, and now takes more than it held, was an incident.
-        let is_first_window =
-            self.estimate.over == 0.0 && self.estimate.window > Some(now - self.since);
-        self.factor(now) >= LAPSED || is_first_window && accepted() > 2.0 * self.estimate.size()
+        let is_first_window = self.estimate.over == 0.0
+            && (now < self.sprint.1 || self.estimate.window > Some(now - self.since));
+        self.factor(now) >= LAPSED
+            || is_first_window && accepted() > 2.0 * self.estimate.size() + 1.0
     }
 
     /// The seconds after a refusal by which the limit should have room again.
