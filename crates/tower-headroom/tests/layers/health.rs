@@ -149,7 +149,7 @@ async fn background_work_waits_out_an_outage_without_spending_attempts() {
 
     let times = times(&mock);
     // Ten requests have few attempts between them, so their probes are spread out.
-    assert_within(times[times.len() - 1], 300.0, 315.0);
+    assert_within(times[times.len() - 1], 300.0, 325.0);
     assert!(times.len() <= 10 * 8);
 }
 

@@ -17,7 +17,7 @@ use crate::{
     pace::{
         JITTER,
         log::{Log, Mark, PAUSE},
-        shape::{Anchor, AnyShape, Bucket, Edge, Fixed, Forecast, Shape, View},
+        shape::{Anchor, AnyShape, Bucket, Edge, Forecast, Shape, View},
     },
 };
 
@@ -114,18 +114,32 @@ impl Meter {
         self.bucket().is_some_and(|bucket| bucket.is_stated)
     }
 
-    /// When a window's last call should leave, if rounded resets leave open whether it is a second
-    /// shorter. The call is accepted either way, and its answer settles the matter.
+    /// When a window's last call should leave, if the window may be shorter than it seems. The call
+    /// is accepted either way, and its answer settles the matter.
     pub(super) fn length_test_at(&self, now: Seconds, log: &Log) -> Option<Seconds> {
-        let AnyShape::Fixed(fixed @ Fixed { length, edge, .. }) = self.model.shape else {
-            return None;
-        };
-        let is_open = length > fit::BLURRED
-            && self.outlasted < length - 1.0
-            && self.history.longest_reset <= Some(length);
-        let end = || fixed.end_after(&self.view(&self.anchor, log), now);
-        (edge == Edge::Opened && is_open && self.anchor.opened.is_some())
-            .then(|| end() - 1.0 + self.guard(now))
+        let (opened, length) = (self.anchor.opened?, self.period());
+        match (self.model.shape, self.history.longest_reset) {
+            _ if length <= fit::BLURRED || self.bucket().is_some() => None,
+            // Its length was read from a refusal, which another user may have caused.
+            (_, None) if self.outlasted < length / 2.0 => {
+                let began = if now < opened.at + length {
+                    opened
+                } else {
+                    log.run()
+                };
+                Some(began.at + 0.55 * length)
+            }
+            // Rounding can make a reset seem a second later.
+            (AnyShape::Fixed(fixed), Some(longest))
+                if fixed.edge == Edge::Opened
+                    && longest <= length
+                    && self.outlasted < length - 1.0 =>
+            {
+                let end = fixed.end_after(&self.view(&self.anchor, log), now);
+                Some(end - 1.0 + self.guard(now))
+            }
+            _ => None,
+        }
     }
 
     /// How long after a predicted refill it is safe to count on it.
@@ -227,7 +241,7 @@ impl Meter {
         {
             self.shared_until = sample.answered_at + LONGEST_SILENCE;
         }
-        if let Some(opened) = placed.anchor.opened {
+        if let Some(opened) = placed.anchor.opened.filter(|_| sample.accepted) {
             self.outlasted = self.outlasted.max(sample.sent.at - opened.at);
         }
         self.anchor = Anchor {

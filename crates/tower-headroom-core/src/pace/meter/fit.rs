@@ -289,6 +289,8 @@ impl Evidence<'_> {
         let steps = resets().zip(resets().skip(1)).map(|(a, b)| (b - a).round());
         let longest = self.history.longest_reset;
         let is_moment = self.history.latest.sample.reading.reset_form == ResetForm::Moment;
+        let openings = || placed.iter().filter_map(|it| Some(it.anchor.opened?.at));
+        let between_openings = openings().zip(openings().skip(1)).map(|(a, b)| b - a);
         let guesses = [
             from_opening.clone().reduce(f64::min),
             from_opening.last(),
@@ -299,6 +301,7 @@ impl Evidence<'_> {
             steps
                 .filter(|step| *step >= 1.0 && longest.is_some())
                 .last(),
+            (between_openings.filter(|span| *span > BLURRED && longest.is_none())).last(),
             // The provider's clock may be ahead of its `Date`.
             from_call.map(|span| span.min(MINUTE)),
         ];
