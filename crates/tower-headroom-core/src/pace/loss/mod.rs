@@ -7,6 +7,9 @@
 //!    |                          +------- refusals -----------+
 //!    +---------------- none, however far the pace rises -----+
 //! ```
+//!
+//! `refusal` has the steps into Blocked, and `resume` those out of it. A limit that `trial`
+//! disproves also goes back to Open.
 
 mod blocked;
 mod cap;

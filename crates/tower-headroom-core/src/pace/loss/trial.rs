@@ -1,8 +1,11 @@
 //! Tests whether a limit that refusals have suggested is real.
 //!
-//! Two other things also refuse calls in a row now and then. An input that is always refused
-//! differs in that no resend cures it. A provider that refuses at random differs in that the very
-//! next call passes as often as any other, where a spent limit would refuse that one too.
+//! Two other things also refuse calls in a row now and then:
+//!
+//! - An input that is always refused. Under a limit, a refused request passes later (a *cure*). A
+//!   bad one is refused again although other calls have passed (a *repeat*).
+//! - A provider that refuses at random. There the call straight after a refusal (a *witness*) passes
+//!   as often as any other, where a spent limit would refuse that one too.
 
 use crate::{Seconds, pace::Receipt};
 
@@ -15,7 +18,7 @@ const REPEATS_PER_CURE: (u32, u32) = (6, 12);
 /// This many different requests refused in a row suggest a limit.
 const RUN: u32 = 3;
 
-/// A higher share of inputs than this is not bad, measured over about this many.
+/// The largest share of inputs that can plausibly be bad, and about how many it is measured over.
 const BREADTH: (f64, f64) = (0.4, 16.0);
 
 /// The share of calls straight after a refusal that a spent limit refuses.
@@ -62,6 +65,7 @@ impl Trial {
         self.note_cure();
     }
 
+    /// Whether the limit is proven.
     pub(super) fn is_over(&self) -> bool {
         self.odds >= ODDS.0
     }
@@ -107,7 +111,8 @@ impl Trial {
         }
     }
 
-    /// Makes a paced call a witness, if it can be one. `refill` gives the seconds in which the limit makes room for a call.
+    /// Makes a paced call a witness, if it can be one. `refill` gives the seconds in which the limit
+    /// makes room for a call.
     pub(super) fn consider(&mut self, call: &Receipt, refill: impl Fn(&Receipt) -> Seconds) {
         let is_too_soon = |refused: &Receipt| {
             let gap = call.mark.at - refused.mark.at;

@@ -278,7 +278,7 @@ impl Evidence<'_> {
             return vec![window.as_secs_f64().max(PAUSE)];
         }
         let reset = |it: &Placed| it.anchor.reset_at.filter(|at| *at > it.anchor.mark.at);
-        let from_opening = (placed.iter())
+        let mut from_opening = (placed.iter())
             .filter_map(|it| Some(reset(it)? - it.anchor.opened?.at))
             .filter(|span| *span > 0.9);
         let from_call = placed
@@ -293,7 +293,7 @@ impl Evidence<'_> {
         let between_openings = openings().zip(openings().skip(1)).map(|(a, b)| b - a);
         let guesses = [
             from_opening.clone().reduce(f64::min),
-            from_opening.last(),
+            from_opening.next_back(),
             from_call,
             longest,
             // A reset that is rounded up, against a `Date` that is rounded down, is a second over.
