@@ -81,7 +81,8 @@ impl Cruise {
         }
         // A burst that held only a few seconds of the stated rate was that limit's doing.
         let is_near = |rate: &f64| (0.25..=4.0).contains(&(estimate.likely.calls / rate));
-        match stated.filter(is_near) {
+        // What a call costs in tokens is too uncertain for that.
+        match stated.filter(is_near).filter(|_| unit == Unit::Requests) {
             Some(rate) => cruise.keeping_to(rate, 20.0 * period),
             None => cruise,
         }
